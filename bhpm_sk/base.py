@@ -1,0 +1,313 @@
+"""What the estimators share: prediction, intervals, scores and summaries."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from bhpm_sk.mcmc import draw_statistics, export
+from bhpm_sk.mcmc.posterior import Posterior, chunks
+from bhpm_sk.mcmc.settings import Seed, check_choice, check_integer, seed_sequence
+from bhpm_sk.predictive import CountLaw, Rows, poisson_log_pmf
+from bhpm_sk.tables import validation
+from bhpm_sk.tables.frames import Table
+
+
+class CountEstimator(RegressorMixin, BaseEstimator, ABC):
+    """A Bayesian model of counts. Subclasses fit it and turn tables into `Rows`."""
+
+    _priors_class: ClassVar[type[BaseEstimator] | None] = None
+    #: Keys that others determine, as in {"outcome_group": "outcome"}.
+    _determined_by: ClassVar[Mapping[str, str]] = {}
+
+    _posterior: Posterior
+    _prediction_seed: int
+    crude_rate_: float
+
+    @abstractmethod
+    def _rows(self, X: Table) -> Rows:
+        """Validate a table and join it to the posterior."""
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = False
+        tags.target_tags.positive_only = True
+        tags.regressor_tags.poor_score = True  # the score is not R-squared
+        return tags
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters. Those of the form ``priors__name`` work with ``priors=None`` too.
+
+        Parameters
+        ----------
+        **params
+            Parameters of this estimator.
+
+        Returns
+        -------
+        self
+        """
+        nested = any(name.startswith("priors__") for name in params)
+        if nested and self._priors_class and params.get("priors", self.priors) is None:
+            params["priors"] = self._priors_class()
+        super().set_params(**params)
+        return self
+
+    def predict(self, X: Table) -> NDArray[np.float64]:
+        """Return each row's expected count.
+
+        This is the posterior mean. Where no data bound a row's rate that mean is infinite,
+        and the posterior median of the population-averaged count stands in for it.
+
+        Parameters
+        ----------
+        X : table
+            With the columns used in `fit`. Counts are not needed.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+        """
+        rows = self._fitted_rows(X)
+        _, examples, cell = np.unique(rows.cell, return_index=True, return_inverse=True)
+        rates = np.empty(len(examples))
+        for chunk in chunks(len(examples), rows.n_samples):
+            rates[chunk] = rows.typical_rate(examples[chunk])
+        return rates[cell] * rows.exposure
+
+    def predict_interval(
+        self, X: Table, *, prob: float = 0.95, kind: Literal["count", "mean"] = "count"
+    ) -> NDArray[np.float64]:
+        """Return an equal-tailed interval for each row.
+
+        Parameters
+        ----------
+        X : table
+            With the columns used in `fit`. Counts are not needed.
+        prob : float, default=0.95
+            The interval's probability.
+        kind : {"count", "mean"}, default="count"
+            For a new count, or for the expected count.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, 2)
+            Lower and upper limits.
+        """
+        draw_statistics.check_prob(prob)
+        check_choice("kind", kind, ["count", "mean"])
+        rows = self._fitted_rows(X)
+        examples, copies = _distinct(rows.cell, rows.exposure)
+        levels = [(1 - prob) / 2, (1 + prob) / 2]
+        limits = np.empty((len(examples), 2))
+        for chunk, law in _laws(rows, examples, rows.exposure[examples]):
+            if kind == "mean":
+                limits[chunk] = draw_statistics.quantiles(np.sort(law.mean()), levels)
+            else:
+                positions = np.ceil(np.multiply(levels, rows.n_samples)).astype(int) - 1
+                limits[chunk] = np.sort(self._sample_rows_alike(law))[:, positions]
+        return limits[copies]
+
+    def _sample_rows_alike(self, law: CountLaw) -> NDArray[np.int64]:
+        """Give every row the same random numbers, so that none depends on the others."""
+        rng = np.random.default_rng(self._prediction_seed)
+        start = rng.bit_generator.state
+        counts = np.empty(law.log_rate.shape, dtype=np.int64)
+        for row in range(len(counts)):
+            rng.bit_generator.state = start
+            counts[row] = law.take(slice(row, row + 1), slice(None)).sample(rng)
+        return counts
+
+    def sample_predictive(
+        self, X: Table, *, n_draws: int = 1000, random_state: Seed = None
+    ) -> NDArray[np.int64]:
+        """Draw new counts for all rows jointly.
+
+        Parameters
+        ----------
+        X : table
+            With the columns used in `fit`. Counts are not needed.
+        n_draws : int, default=1000
+            How many data sets to draw.
+        random_state : int, Generator or RandomState, optional
+            The seed.
+
+        Returns
+        -------
+        ndarray of shape (n_draws, n_rows)
+        """
+        check_integer("n_draws", n_draws, 1)
+        rows = self._fitted_rows(X)
+        export.check_export_size("The draws", (n_draws, len(rows)), "Ask for fewer.")
+        rng = np.random.default_rng(seed_sequence(random_state))
+        samples = np.resize(rng.permutation(rows.n_samples), n_draws)
+        counts = np.empty((n_draws, len(rows)), dtype=np.int64)
+        for chunk, law in _laws(rows, np.arange(len(rows)), rows.exposure):
+            counts[:, chunk] = law.take(slice(None), samples).sample(rng).T
+        return counts
+
+    def log_predictive(self, X: Table, y: ArrayLike | None = None) -> NDArray[np.float64]:
+        """Return the log posterior predictive probability of each row's count.
+
+        Parameters
+        ----------
+        X : table
+            With the columns used in `fit`.
+        y : array-like of shape (n_rows,), optional
+            The counts, by default from `X`.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+        """
+        rows = self._fitted_rows(X)
+        return _log_predictive(rows, np.arange(len(rows)), rows.counts(y), rows.exposure)
+
+    def score(
+        self, X: Table, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
+    ) -> float:
+        """Return the information gained per event, against one crude rate for all rows.
+
+        Zero is no better than the training data's crude rate, and higher is better. Rows
+        of one cell or unit, and of one weight, are added up first. Scores compare only on
+        the same events and follow-up, and a better score does not mean less confounding.
+
+        Parameters
+        ----------
+        X : table
+            With the columns used in `fit`.
+        y : array-like of shape (n_rows,), optional
+            The counts, by default from `X`.
+        sample_weight : array-like of shape (n_rows,), optional
+            Multiplies each row's log probabilities and its number of events.
+
+        Returns
+        -------
+        float
+            In nats per event.
+        """
+        rows = self._fitted_rows(X)
+        weights = _weights(sample_weight, len(rows))
+        examples, cell = _distinct(rows.cell, weights)
+        counts = np.bincount(cell, rows.counts(y))
+        exposure = np.bincount(cell, rows.exposure)
+        gains = _log_predictive(rows, examples, counts, exposure)
+        gains -= poisson_log_pmf(counts, self.crude_rate_ * exposure)
+        return float(weights[examples] @ gains / max(weights[examples] @ counts, 1))
+
+    def summary(self, prob: float = 0.95) -> pd.DataFrame:
+        """Summarise the posterior, with a row per parameter.
+
+        Parameters
+        ----------
+        prob : float, default=0.95
+            The probability of the highest-density interval.
+
+        Returns
+        -------
+        pandas.DataFrame
+            ``variable``, its labels, and ``mean, sd, median, hdi_low, hdi_high, mcse, ess,
+            r_hat``. The quantiles and the rank-normalised ``r_hat`` come from the stored
+            draws, the rest from every sweep.
+        """
+        check_is_fitted(self)
+        return self._posterior.summary(prob)
+
+    def to_arviz(self, X: Table | None = None, y: ArrayLike | None = None) -> Any:
+        """Return the labelled draws for ArviZ.
+
+        Parameters
+        ----------
+        X : table, optional
+            If given, the result also has the groups ``observed_data``, ``log_likelihood``
+            and ``posterior_predictive``, each with the variable ``count``.
+        y : array-like of shape (n_rows,), optional
+            The counts, by default from `X`.
+
+        Returns
+        -------
+        arviz.InferenceData or xarray.DataTree
+            The first under ArviZ 0.x, the second under later versions.
+        """
+        check_is_fitted(self)
+        if X is None and y is not None:
+            raise ValueError("to_arviz needs X as well as y.")
+        by_row = {} if X is None else self._groups_by_row(self._rows(X), y)
+        return export.to_arviz(self._posterior, self._determined_by, by_row)
+
+    def _groups_by_row(self, rows: Rows, y: ArrayLike | None) -> dict[str, NDArray[Any]]:
+        counts = rows.counts(y)
+        shape = (len(rows), rows.n_samples)
+        export.check_export_size("The draws by row", (2, *shape), "Pass fewer rows.")
+        log_likelihood, replicates = np.empty(shape), np.empty(shape, dtype=np.int64)
+        rng = np.random.default_rng(self._prediction_seed)
+        for chunk, law in _laws(rows, np.arange(len(rows)), rows.exposure):
+            log_likelihood[chunk] = law.log_pmf(counts[chunk])
+            replicates[chunk] = law.sample(rng)
+        return {
+            "observed_data": counts,
+            "log_likelihood": log_likelihood,
+            "posterior_predictive": replicates,
+        }
+
+    def _fitted_rows(self, X: Table) -> Rows:
+        check_is_fitted(self)
+        return self._rows(X)
+
+    def _note_training_data(self, columns: pd.Index, events: float, exposure: float) -> None:
+        self.n_features_in_ = len(columns)
+        vars(self).pop("feature_names_in_", None)
+        if all(isinstance(column, str) for column in columns):
+            self.feature_names_in_ = columns.to_numpy(dtype=object)
+        # Without any events, half of one keeps the score finite.
+        self.crude_rate_ = float((events or 0.5) / exposure)
+
+
+def _laws(
+    rows: Rows, selected: NDArray[np.intp], exposure: NDArray[np.float64]
+) -> Iterator[tuple[slice, CountLaw]]:
+    """Yield the selected rows' laws a few at a time: all at once could fill the memory."""
+    for chunk in chunks(len(selected), rows.n_samples):
+        yield chunk, rows.law(selected[chunk], exposure[chunk])
+
+
+def _log_predictive(
+    rows: Rows,
+    selected: NDArray[np.intp],
+    counts: NDArray[np.float64],
+    exposure: NDArray[np.float64],
+) -> NDArray[np.float64]:
+    first, copies = _distinct(rows.cell[selected], exposure, counts)
+    result = np.empty(len(first))
+    for chunk, law in _laws(rows, selected[first], exposure[first]):
+        log_pmf = law.log_pmf(counts[first[chunk]])
+        peak = log_pmf.max(axis=1)
+        result[chunk] = peak + np.log(np.exp(log_pmf - peak[:, None]).mean(axis=1))
+    return result[copies]
+
+
+def _distinct(*columns: NDArray[Any]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """Return one row for each combination of values, and each row's position among those."""
+    order = np.lexsort(columns[::-1])
+    is_new = np.ones(len(order), dtype=bool)
+    is_new[1:] = np.any([np.diff(column[order]) != 0 for column in columns], axis=0)
+    position = np.empty_like(order)
+    position[order] = np.cumsum(is_new) - 1
+    return order[is_new], position
+
+
+def _weights(sample_weight: ArrayLike | None, n_rows: int) -> NDArray[np.float64]:
+    if sample_weight is None:
+        return np.ones(n_rows)
+    values = np.asarray(sample_weight)
+    if values.shape != (n_rows,):
+        raise ValueError(f"sample_weight must have shape ({n_rows},); got {values.shape}.")
+    weights = validation.as_numbers(pd.Series(values, name="sample_weight"))
+    validation.refuse(weights < 0, "sample_weight", "is negative")
+    return weights

@@ -1,0 +1,68 @@
+"""One chain's random numbers: NumPy's for single draws, a vector of streams for bulk."""
+from cpython.pycapsule cimport PyCapsule_GetPointer
+from libc.stdint cimport uint64_t
+from numpy.random cimport bitgen_t
+
+from bhpm_sk.mcmc._vector_math cimport from_bits
+
+
+cdef extern from "numpy/random/distributions.h" nogil:
+    double random_standard_exponential(bitgen_t* source)
+    double random_standard_gamma(bitgen_t* source, double shape)
+    double random_standard_normal(bitgen_t* source)
+
+
+cdef enum:
+    STREAMS = 8
+
+
+cdef struct Random:
+    bitgen_t* source
+    # The states of NumPy's SFC64 generator, one stream to a vector lane.
+    uint64_t a[STREAMS]
+    uint64_t b[STREAMS]
+    uint64_t c[STREAMS]
+    uint64_t counter[STREAMS]
+
+
+cdef inline int seed_random(Random* random, object generator) except -1:
+    """Seed from a `numpy.random.SFC64`, which the caller keeps alive."""
+    random.source = <bitgen_t*>PyCapsule_GetPointer(generator.capsule, "BitGenerator")
+    for lane, stream in enumerate(generator.spawn(STREAMS)):
+        state = stream.state["state"]["state"]
+        random.a[lane], random.b[lane], random.c[lane], random.counter[lane] = state
+    return 0
+
+
+cdef inline void fill_uniform(Random* random, Py_ssize_t size, double* out) noexcept nogil:
+    """Draw `size` numbers, a multiple of STREAMS, strictly between 0 and 1."""
+    cdef Random own = random[0]  # a local copy stays in registers
+    cdef Py_ssize_t _row, lane
+    cdef uint64_t bits
+    for _row in range(size // STREAMS):
+        for lane in range(STREAMS):
+            bits = own.a[lane] + own.b[lane] + own.counter[lane]
+            own.counter[lane] += 1
+            own.a[lane] = own.b[lane] ^ (own.b[lane] >> 11)
+            own.b[lane] = own.c[lane] + (own.c[lane] << 3)
+            own.c[lane] = ((own.c[lane] << 24) | (own.c[lane] >> 40)) + bits
+            # 52 bits make a number in [1, 2); subtract 1 - 2^-53.
+            out[lane] = from_bits((bits >> 12) | 0x3FF0000000000000ULL) - 0.9999999999999999
+        out += STREAMS
+    random[0] = own
+
+
+cdef inline double draw_uniform(Random* random) noexcept nogil:
+    return random.source.next_double(random.source.state)
+
+
+cdef inline double draw_normal(Random* random) noexcept nogil:
+    return random_standard_normal(random.source)
+
+
+cdef inline double draw_exponential(Random* random) noexcept nogil:
+    return random_standard_exponential(random.source)
+
+
+cdef inline double draw_gamma(Random* random, double shape) noexcept nogil:
+    return random_standard_gamma(random.source, shape)

@@ -1,0 +1,91 @@
+"""Draws as xarray and ArviZ objects. Both libraries are imported only when used."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from bhpm_sk.mcmc.posterior import Posterior
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+MAX_EXPORT_BYTES = 8e9
+
+
+def check_export_size(what: str, shape: Sequence[int], advice: str) -> None:
+    """Refuse to build an array of floats that would exhaust an ordinary machine."""
+    size = 8 * np.prod(shape, dtype=float)
+    if size > MAX_EXPORT_BYTES:
+        raise ValueError(
+            f"{what} would take {size / 1e9:.0f} GB, above the limit of "
+            f"{MAX_EXPORT_BYTES / 1e9:.0f} GB. {advice}"
+        )
+
+
+def _coordinate(labels: pd.Index) -> NDArray[Any]:
+    # netCDF takes only numbers, times and plain strings.
+    return labels.to_numpy() if labels.dtype.kind in "biufM" else labels.to_numpy(dtype=str)
+
+
+def labelled_draws(
+    posterior: Posterior, name: str, determined_by: Mapping[str, str]
+) -> "xr.DataArray":
+    """Return a variable's draws with a dimension per key, and NaN where it has no member.
+
+    A key that another determines, as an outcome does its group, becomes a coordinate.
+    """
+    import xarray as xr
+
+    variable, levels = posterior.layout[name], posterior.layout.levels
+    codes = variable.codes
+    implied = [key for key in codes if determined_by.get(key) in codes]
+    dims = [key for key in levels if key in codes and key not in implied]
+    n_chains, n_draws, _ = posterior.draws.shape
+    shape = (n_chains, n_draws, *(len(levels[key]) for key in dims))
+    check_export_size(f"The draws of {name}", shape, "Use summary(), or lower max_memory.")
+
+    values = np.full(shape, np.nan)
+    members = np.flatnonzero(variable.reported)
+    cells = np.ravel_multi_index([codes[key][members] for key in dims], shape[2:]) if dims else [0]
+    for chain, draws in enumerate(posterior.draws):
+        values[chain].reshape(n_draws, -1)[:, cells] = draws[:, variable.span.start + members]
+
+    coords: dict[str, Any] = {"chain": np.arange(n_chains), "draw": np.arange(n_draws)}
+    coords |= {key: _coordinate(levels[key]) for key in dims}
+    for key in implied:
+        along = determined_by[key]
+        code_of_level = np.empty(len(levels[along]), dtype=np.intp)
+        code_of_level[codes[along]] = codes[key]
+        coords[key] = (along, _coordinate(levels[key])[code_of_level])
+    return xr.DataArray(values, coords, dims=["chain", "draw", *dims], name=name)
+
+
+def to_arviz(
+    posterior: Posterior,
+    determined_by: Mapping[str, str],
+    by_row: Mapping[str, NDArray[Any]],
+) -> Any:
+    """Build ArviZ's container. `by_row` holds further groups, as [row] or [row, sample]."""
+    import arviz
+    import xarray as xr
+
+    variables = {}
+    for variable in posterior.layout.reported():
+        draws = labelled_draws(posterior, variable.name, determined_by)
+        # Other variables use these names as dimensions.
+        implied = [key for key in draws.coords if key not in draws.dims]
+        variables[variable.name] = draws.rename({key: f"{key}_label" for key in implied})
+    groups = {"posterior": xr.Dataset(variables)}
+    for group, values in by_row.items():
+        dims = ["row"]
+        if values.ndim == 2:
+            dims = ["chain", "draw", "row"]
+            values = values.T.reshape(*posterior.draws.shape[:2], -1)
+        coords = {dim: np.arange(size) for dim, size in zip(dims, values.shape, strict=True)}
+        groups[group] = xr.Dataset({"count": (dims, values)}, coords)
+    if arviz.__version__.startswith("0."):
+        return arviz.InferenceData(**groups)
+    return xr.DataTree.from_dict(groups)

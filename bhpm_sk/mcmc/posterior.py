@@ -1,0 +1,95 @@
+"""The result of sampling, and its labelled views."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+
+from bhpm_sk.mcmc import draw_statistics
+from bhpm_sk.mcmc.layout import Layout
+from bhpm_sk.mcmc.trace import Estimates
+
+_VALUES_PER_CHUNK = 250_000
+
+
+def chunks(n_rows: int, n_draws: int) -> Iterator[slice]:
+    """Split rows so that no array of rows by draws outgrows the processor's cache."""
+    size = max(_VALUES_PER_CHUNK // n_draws, 8)
+    return (slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size))
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """Stored draws, indexed [chain, draw, position], and estimates from every sweep."""
+
+    layout: Layout
+    draws: NDArray[np.float64]
+    estimates: Estimates
+
+    @property
+    def n_samples(self) -> int:
+        """The number of stored draws in all chains together."""
+        return int(self.draws.shape[0] * self.draws.shape[1])
+
+    def samples(self, name: str, members: ArrayLike) -> NDArray[np.float64]:
+        """Return the draws of some members of a variable, a row per member."""
+        return self._at(self.layout[name].span.start + np.asarray(members))
+
+    def _at(self, positions: NDArray[np.intp]) -> NDArray[np.float64]:
+        samples = np.empty((len(positions), *self.draws.shape[:2]))
+        for chain, draws in enumerate(self.draws):
+            samples[:, chain] = draws.take(positions, axis=1).T
+        return samples.reshape(len(positions), self.n_samples)
+
+    def quantiles(
+        self, name: str, members: NDArray[np.intp], levels: list[float]
+    ) -> NDArray[np.float64]:
+        """Return quantiles of some members of a variable, a column per level."""
+        result = np.empty((len(members), len(levels)))
+        for rows in chunks(len(members), self.n_samples):
+            ordered = self.samples(name, members[rows])
+            ordered.sort(axis=1)
+            result[rows] = draw_statistics.quantiles(ordered, levels)
+        return result
+
+    def summary(self, prob: float) -> pd.DataFrame:
+        """Return a row per reported parameter."""
+        draw_statistics.check_prob(prob)
+        variables = self.layout.reported()
+        positions = np.concatenate([v.span.start + np.flatnonzero(v.reported) for v in variables])
+        median, r_hat = np.empty((2, len(positions)))
+        interval = np.empty((len(positions), 2))
+        for rows in chunks(len(positions), self.n_samples):
+            samples = self._at(positions[rows])
+            r_hat[rows] = draw_statistics.rank_r_hat(samples.reshape(-1, *self.draws.shape[:2]))
+            samples.sort(axis=1)
+            median[rows] = draw_statistics.quantiles(samples, [0.5])[:, 0]
+            interval[rows] = draw_statistics.highest_density_interval(samples, prob)
+        return pd.DataFrame(
+            {
+                "variable": np.repeat(
+                    [v.name for v in variables], [v.reported.sum() for v in variables]
+                ),
+                **self._labels(positions),
+                "mean": self.estimates.mean[positions],
+                "sd": self.estimates.sd[positions],
+                "median": median,
+                "hdi_low": interval[:, 0],
+                "hdi_high": interval[:, 1],
+                "mcse": self.estimates.mcse[positions],
+                "ess": self.estimates.ess[positions],
+                "r_hat": r_hat,
+            }
+        )
+
+    def _labels(self, positions: NDArray[np.intp]) -> dict[str, NDArray[np.object_]]:
+        """Label positions. As objects, integer labels stay integers beside missing ones."""
+        layout = self.layout
+        column_of = {key: layout.columns.get(key, key) for key in layout.levels}
+        labels = {column: np.full(layout.n_stored, None) for column in column_of.values()}
+        for variable in layout.reported():
+            for key, codes in variable.codes.items():
+                labels[column_of[key]][variable.span] = layout.levels[key].to_numpy(object)[codes]
+        return {column: values[positions] for column, values in labels.items()}

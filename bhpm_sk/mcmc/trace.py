@@ -1,0 +1,96 @@
+"""What is kept of the chains: sums over every sweep, and thinned draws."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bhpm_sk.mcmc._diagnostics import monte_carlo_error
+
+
+class Estimates(NamedTuple):
+    """For each entry of the chains' state, from every sweep."""
+
+    mean: NDArray[np.float64]
+    sd: NDArray[np.float64]
+    mcse: NDArray[np.float64]
+    ess: NDArray[np.float64]
+    r_hat: NDArray[np.float64]
+
+
+class Trace:
+    """A record of fixed size, which gets coarser as the chains get longer.
+
+    Sums over consecutive batches of sweeps give means, split R-hat and Monte Carlo errors.
+    They are measured from `origin`, a typical state, so that squares lose no precision.
+    Draws are kept of the first `n_stored` entries of the state.
+    """
+
+    def __init__(
+        self, origin: NDArray[np.float64], n_chains: int, n_stored: int, capacity: int, thin: int
+    ) -> None:
+        self.origin = origin.copy()
+        self.n_sweeps = 0
+        self.batch_size = 1
+        self.thin = thin
+        # More batches give steadier errors; large models make do with fewer.
+        n_batches = 2 ** int(np.clip(np.log2(4e6 / (n_chains * len(origin))), 4, 8))
+        self.batch_sums = np.zeros((n_chains, n_batches, len(origin)))
+        self.squares = np.zeros((n_chains, len(origin)))
+        self._draws = np.empty((n_chains, capacity, n_stored))
+
+    @property
+    def draws(self) -> NDArray[np.float64]:
+        """The stored draws, indexed [chain, draw, parameter]."""
+        return self._draws[:, : self.n_sweeps // self.thin]
+
+    def make_room(self, n_sweeps: int) -> None:
+        """Merge batches and drop alternate draws until `n_sweeps` in all will fit."""
+        n_batches = self.batch_sums.shape[1]
+        while n_sweeps > n_batches * self.batch_size:
+            if self.n_sweeps:
+                for sums in self.batch_sums:
+                    sums[: n_batches // 2] = sums[::2] + sums[1::2]
+                    sums[n_batches // 2 :] = 0
+            self.batch_size *= 2
+        factor = 1
+        while n_sweeps // (self.thin * factor) > self._draws.shape[1]:
+            factor *= 2
+        if factor > 1:
+            for draws in self.draws:
+                # Row by row, since NumPy would copy the whole of an overlapping slice.
+                for row, kept in enumerate(draws[factor - 1 :: factor]):
+                    draws[row] = kept
+            self.thin *= factor
+
+    def arguments(self, chain: int, stop: int) -> tuple[object, ...]:
+        """Return the arguments with which `Chain.sample` records up to sweep `stop`."""
+        buffers = self.batch_sums[chain], self.squares[chain], self._draws[chain]
+        return self.n_sweeps, stop, self.batch_size, self.thin, self.origin, *buffers
+
+    def estimates(self) -> Estimates:
+        """Summarise every sweep so far."""
+        n_chains = len(self.batch_sums)
+        total = n_chains * self.n_sweeps
+        half = self.n_sweeps // self.batch_size // 2
+        batches = self.batch_sums[:, : 2 * half]
+        half_sums = batches.reshape(n_chains, 2, half, -1).sum(axis=2).reshape(2 * n_chains, -1)
+        length = half * self.batch_size
+
+        mean = (half_sums.sum(axis=0) + self.batch_sums[:, 2 * half :].sum(axis=(0, 1))) / total
+        spread = np.maximum(self.squares.sum(axis=0) / total - mean**2, 0)
+        mcse = monte_carlo_error(batches) / self.batch_size * np.sqrt(length * 2 / self.n_sweeps)
+        between = half_sums.var(axis=0) / length**2
+        within = np.maximum(spread - between, 0) * length / (length - 1)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            r_hat = np.sqrt(1 - 1 / length + between * 2 * n_chains / (2 * n_chains - 1) / within)
+            ess = np.minimum(spread / mcse**2, total * np.log10(total))
+        # An effect that is zero in every sweep of every chain has converged perfectly.
+        constant = spread == 0
+        return Estimates(
+            mean=self.origin + mean,
+            sd=np.sqrt(spread * total / (total - 1)),
+            mcse=mcse,
+            ess=np.where(constant, total, ess),
+            r_hat=np.where(constant, 1, r_hat),
+        )

@@ -1,0 +1,87 @@
+"""Tables of treatment effects, and which of them are signals."""
+
+import numpy as np
+import pandas as pd
+
+from bhpm_sk.mcmc.posterior import Posterior
+from bhpm_sk.outcomes.table import Cells
+
+#: Without this floor, strong signals would earn room under the rate for very weak ones.
+LEAST_EVIDENCE = 0.9
+
+
+def tabulate_effects(cells: Cells, posterior: Posterior) -> pd.DataFrame:
+    """Return a row per estimable effect, sorted by its labels."""
+    layout, estimates = posterior.layout, posterior.estimates
+    codes = cells.effect_codes()
+    order = np.lexsort([codes[key] for key in reversed(cells.levels)])
+    members = order[cells.estimable[order]]
+    pair = members % cells.count.shape[1]
+
+    def of(name: str, statistic: np.ndarray) -> np.ndarray:
+        return np.asarray(statistic[layout[name].span][members])
+
+    names = [name for name in ("p_increase", "p_null", "p_decrease") if name in layout]
+    probabilities = {name: of(name, estimates.mean).clip(0, 1) for name in names}
+    probabilities.setdefault("p_null", np.zeros(len(members)))
+    probabilities.setdefault("p_decrease", 1 - probabilities["p_increase"])
+    ratio, low, high = np.exp(posterior.quantiles("theta", members, [0.5, 0.025, 0.975])).T
+    return pd.DataFrame(
+        {
+            **{key: levels[codes[key][members]] for key, levels in cells.levels.items()},
+            "count": cells.count[1:].ravel()[members].astype(np.int64),
+            "exposure": cells.exposure[1:].ravel()[members],
+            "baseline_count": cells.count[0, pair].astype(np.int64),
+            "baseline_exposure": cells.exposure[0, pair],
+            "theta_mean": of("theta", estimates.mean),
+            "theta_sd": of("theta", estimates.sd),
+            "rate_ratio": ratio,
+            "rate_ratio_low": low,
+            "rate_ratio_high": high,
+            **probabilities,
+            "mcse": np.max([of(name, estimates.mcse) for name in names], axis=0),
+        }
+    )
+
+
+def list_not_estimable(cells: Cells) -> pd.DataFrame:
+    """Return every treatment, cluster and outcome that has no effect to report, and why."""
+    levels = cells.levels
+    exposed = np.zeros((len(cells.count), len(levels["cluster"]), len(levels["outcome"])), bool)
+    exposed[:, cells.pairs["cluster"], cells.pairs["outcome"]] = cells.exposure > 0
+    treatment, cluster, outcome = np.nonzero(~(exposed[1:] & exposed[0]))
+    reasons = np.array(["no exposure", "no baseline exposure", "no treatment exposure"])
+    reason = exposed[treatment + 1, cluster, outcome] + 2 * exposed[0, cluster, outcome]
+    return pd.DataFrame(
+        {
+            "treatment": levels["treatment"][treatment],
+            "cluster": levels["cluster"][cluster],
+            "outcome_group": levels["outcome_group"][cells.group_of_outcome()[outcome]],
+            "outcome": levels["outcome"][outcome],
+            "reason": reasons[reason],
+        }
+    )
+
+
+def select_signals(
+    effects: pd.DataFrame, threshold: float | None, fdr: float | None
+) -> pd.DataFrame:
+    """Return the flagged rows, strongest first."""
+    if threshold is not None and fdr is not None:
+        raise ValueError("Give either threshold or fdr, not both.")
+    if threshold is not None and not 0 <= threshold <= 1:
+        raise ValueError(f"threshold must be a probability, such as 0.95; got {threshold!r}.")
+    if fdr is not None and not 0 < fdr < 1:
+        raise ValueError(f"fdr must be between 0 and 1, such as 0.05; got {fdr!r}.")
+
+    evidence = np.maximum(effects["p_increase"].to_numpy(), effects["p_decrease"].to_numpy())
+    # Among effects that are certain, the clearest comes first.
+    clarity = (effects["theta_mean"].abs() / effects["theta_sd"]).to_numpy()
+    order = np.lexsort([-clarity, -evidence.round(12)])
+    evidence = evidence[order]
+    if fdr is None:
+        flagged = evidence > (0.95 if threshold is None else threshold)
+    else:
+        false_share = np.cumsum(1 - evidence) / np.arange(1, len(evidence) + 1)
+        flagged = (false_share <= fdr) & (evidence >= LEAST_EVIDENCE)
+    return effects.iloc[order[flagged]]

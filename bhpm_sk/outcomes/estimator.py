@@ -1,0 +1,312 @@
+"""The estimator for grouped outcomes."""
+
+import warnings
+from collections.abc import Hashable, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+
+import pandas as pd
+from numpy.typing import ArrayLike
+from sklearn.base import clone
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from bhpm_sk.base import CountEstimator
+from bhpm_sk.mcmc import driver, export
+from bhpm_sk.mcmc.settings import SamplingSettings, Seed, check_choice, seed_sequence
+from bhpm_sk.outcomes import effects
+from bhpm_sk.outcomes.chains import build_chain
+from bhpm_sk.outcomes.model import POOLINGS, lay_out, specify
+from bhpm_sk.outcomes.prediction import OutcomeRows
+from bhpm_sk.outcomes.priors import OutcomePriors, check_priors
+from bhpm_sk.outcomes.table import collect_cells, find_roles
+from bhpm_sk.tables.columns import ColumnMap
+from bhpm_sk.tables.frames import Table, to_pandas
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+class BayesianHierarchicalPoisson(CountEstimator):
+    """Find which of many grouped outcomes differ between treatments, and in which patients.
+
+    The model of Carragher et al. (2020): for each treatment, cluster and outcome,
+    ``count ~ Poisson(exposure * exp(gamma + theta))``. The baseline log rates ``gamma``
+    and the log rate ratios ``theta`` are shrunk within outcome groups, and ``theta`` may
+    be exactly zero.
+
+    Parameters
+    ----------
+    baseline : label, optional
+        The comparator. By default the lowest number, or the first level of an ordered
+        categorical; with text labels it must be given.
+    point_mass : bool, default=True
+        Whether effects may be exactly zero.
+    hierarchy : {2, 3}, default=3
+        With 3, the groups' means and variances are themselves learnt across groups.
+    pooling : {"groups", "none", "weak"}, default="groups"
+        What clusters share: each outcome group's parameters, nothing, or only the third
+        level (which needs ``hierarchy=3``).
+    cluster_effects : bool, default=True
+        Whether each cluster has its own baseline level under ``pooling="groups"``. Without
+        it, rare events and confounded clusters give false signals.
+    priors : OutcomePriors, optional
+        The hyperparameters.
+    columns : dict, optional
+        Where the table's headers differ from ``cluster, outcome_group, outcome, treatment,
+        count, exposure`` and from R's: as in ``{"treatment": "drug", "cluster": ["sex",
+        "age"]}``.
+    repeated : {"error", "sum"}, default="error"
+        What to do with several rows for one cell.
+    n_chains : int, default=4
+        The number of chains.
+    n_draws : int or "auto", default="auto"
+        Draws to keep per chain. ``"auto"`` samples until the chains have converged, and
+        keeps up to 1,000.
+    n_warmup : int or "auto", default="auto"
+        Sweeps to discard per chain. ``"auto"`` discards at least five autocorrelation
+        times of the slowest parameter.
+    thin : int, default=1
+        Keep every `thin`-th sweep; under ``n_draws="auto"``, at most that often. Means and
+        probabilities use every sweep regardless.
+    max_sweeps : int, default=100_000
+        Where ``n_draws="auto"`` gives up, with a warning.
+    max_memory : float or str, default="2GB"
+        The most that the stored draws may take, in bytes or as text.
+    instruction_set : {"auto", "avx512", "avx2", "portable"}, default="auto"
+        The build of the sampler; by default the fastest that this machine can run.
+    random_state : int, Generator or RandomState, optional
+        The seed. On one instruction set it fixes the result, whatever `n_jobs` is.
+    n_jobs : int or None, default=-1
+        Threads for the chains, counted as in joblib: -1 means every core.
+    verbose : bool, default=False
+        Whether to show a progress bar.
+
+    Attributes
+    ----------
+    effects_ : pandas.DataFrame
+        A row per estimable effect: its labels, the counts and exposures of both arms,
+        ``theta_mean, theta_sd``, the median ``rate_ratio`` with its 95% interval
+        ``rate_ratio_low, rate_ratio_high``, the probabilities ``p_increase, p_null,
+        p_decrease``, and ``mcse``, the largest Monte Carlo error of those three.
+    baseline_ : label
+        The comparator.
+    converged_ : bool
+        Whether the chains met every target of `diagnostics_`.
+    diagnostics_ : bhpm_sk.mcmc.Diagnostics
+        How long the chains ran and how well they mixed.
+    crude_rate_ : float
+        Events per unit of exposure in the whole table: what `score` compares with.
+    n_features_in_ : int
+        The number of columns seen in `fit`.
+    feature_names_in_ : ndarray of str
+        Their names.
+
+    References
+    ----------
+    Carragher et al. (2020), Statistics in Medicine, doi:10.1002/sim.8563.
+
+    Examples
+    --------
+    >>> from bhpm_sk import BayesianHierarchicalPoisson
+    >>> from bhpm_sk.datasets import simulate_outcomes
+    >>> study = simulate_outcomes(random_state=0)
+    >>> model = BayesianHierarchicalPoisson(random_state=0).fit(study.table)
+    >>> model.converged_
+    True
+    """
+
+    _priors_class = OutcomePriors
+    _determined_by: ClassVar[Mapping[str, str]] = {"outcome_group": "outcome"}
+
+    def __init__(
+        self,
+        *,
+        baseline: Hashable | None = None,
+        point_mass: bool = True,
+        hierarchy: Literal[2, 3] = 3,
+        pooling: Literal["groups", "none", "weak"] = "groups",
+        cluster_effects: bool = True,
+        priors: OutcomePriors | None = None,
+        columns: ColumnMap | None = None,
+        repeated: Literal["error", "sum"] = "error",
+        n_chains: int = 4,
+        n_draws: int | Literal["auto"] = "auto",
+        n_warmup: int | Literal["auto"] = "auto",
+        thin: int = 1,
+        max_sweeps: int = 100_000,
+        max_memory: float | str = "2GB",
+        instruction_set: str = "auto",
+        random_state: Seed = None,
+        n_jobs: int | None = -1,
+        verbose: bool = False,
+    ) -> None:
+        self.baseline = baseline
+        self.point_mass = point_mass
+        self.hierarchy = hierarchy
+        self.pooling = pooling
+        self.cluster_effects = cluster_effects
+        self.priors = priors
+        self.columns = columns
+        self.repeated = repeated
+        self.n_chains = n_chains
+        self.n_draws = n_draws
+        self.n_warmup = n_warmup
+        self.thin = thin
+        self.max_sweeps = max_sweeps
+        self.max_memory = max_memory
+        self.instruction_set = instruction_set
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    @classmethod
+    def published(cls, **parameters: Any) -> Self:
+        """Return the estimator set to the exact model of the R package bhpm.
+
+        It has no cluster effects, and centres the baseline log rates on zero unless
+        `priors` says otherwise. Its results therefore depend on the unit of exposure.
+
+        Parameters
+        ----------
+        **parameters
+            Any of the estimator's parameters.
+
+        Returns
+        -------
+        BayesianHierarchicalPoisson
+        """
+        priors = clone(check_priors(parameters.pop("priors", None)))
+        if priors.mu_gamma_0_mean is None:
+            priors.mu_gamma_0_mean = 0.0
+        return cls(**{"cluster_effects": False, **parameters, "priors": priors})
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.categorical = True
+        tags.input_tags.string = True
+        return tags
+
+    def fit(self, X: Table, y: ArrayLike | None = None) -> Self:
+        """Sample the posterior.
+
+        Parameters
+        ----------
+        X : pandas or Polars frame, or Arrow table
+            A row per cell, in any order, with the columns ``outcome, treatment, count,
+            exposure`` and optionally ``cluster`` and ``outcome_group``. A cell that is
+            absent or has zero exposure is unobserved, not a zero count.
+        y : array-like of shape (n_rows,), optional
+            The counts, in place of the column ``count``.
+
+        Returns
+        -------
+        self
+        """
+        self._check_parameters()
+        priors, settings = check_priors(self.priors), SamplingSettings.of(self)
+        pooling = POOLINGS[self.pooling]
+        frame = to_pandas(X)
+        roles = find_roles(frame, self.columns, has_y=y is not None)
+        cells = collect_cells(
+            frame,
+            y,
+            roles,
+            baseline=self.baseline,
+            sum_repeated=self.repeated == "sum",
+            pair_keys=pooling.pair,
+        )
+        model = specify(
+            cells,
+            priors,
+            point_mass=self.point_mass,
+            hierarchy=self.hierarchy,
+            pooling=pooling,
+            cluster_effects=self.cluster_effects,
+        )
+        layout = lay_out(model, cells)
+        seed = seed_sequence(self.random_state)
+        posterior, diagnostics = driver.sample(
+            lambda own: build_chain(model, layout, cells, own, settings.instruction_set),
+            layout,
+            settings,
+            seed,
+        )
+
+        # Nothing is set until nothing can fail, so there are no half-fitted estimators.
+        self.effects_ = effects.tabulate_effects(cells, posterior)
+        self._roles, self._cells, self._model, self._posterior = roles, cells, model, posterior
+        self._prediction_seed = int(seed.generate_state(1)[0])
+        self.baseline_ = cells.baseline
+        self.diagnostics_, self.converged_ = diagnostics, diagnostics.converged
+        self._note_training_data(frame.columns, cells.count.sum(), cells.exposure.sum())
+        return self
+
+    def _check_parameters(self) -> None:
+        check_choice("point_mass", self.point_mass, [True, False])
+        check_choice("hierarchy", self.hierarchy, [2, 3])
+        check_choice("pooling", self.pooling, list(POOLINGS))
+        check_choice("cluster_effects", self.cluster_effects, [True, False])
+        check_choice("repeated", self.repeated, ["error", "sum"])
+        if self.pooling == "weak" and self.hierarchy == 2:
+            raise ValueError("pooling='weak' shares the third level, so it needs hierarchy=3.")
+
+    def _rows(self, X: Table) -> OutcomeRows:
+        fitted = self._roles, self._cells, self._model, self._posterior, self._prediction_seed
+        return OutcomeRows(to_pandas(X), *fitted)
+
+    def signals(self, threshold: float | None = None, *, fdr: float | None = None) -> pd.DataFrame:
+        """Return the effects that are flagged, strongest first.
+
+        An effect's evidence is the larger of ``p_increase`` and ``p_decrease``.
+
+        Parameters
+        ----------
+        threshold : float, optional
+            Flag evidence above this. Without either argument, 0.95.
+        fdr : float, optional
+            Flag as many as keep the expected share of false flags at or below this, but
+            none with evidence under 0.9.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Rows of `effects_`.
+
+        Warns
+        -----
+        UserWarning
+            Without a point mass, since evidence then bounds only wrong signs.
+        """
+        check_is_fitted(self)
+        flagged = effects.select_signals(self.effects_, threshold, fdr)
+        if self._model.point_mass is None:
+            warnings.warn(
+                "Without a point mass no effect can be zero, so these signals bound only wrong "
+                "signs, not false discoveries: expect flags where there is no effect.",
+                stacklevel=2,
+            )
+        return flagged
+
+    @property
+    def theta_(self) -> "xr.DataArray":
+        """Draws of the log rate ratios by chain, draw, treatment, cluster and outcome.
+
+        They are NaN where the effect is not estimable.
+        """
+        check_is_fitted(self)
+        return export.labelled_draws(self._posterior, "theta", self._determined_by)
+
+    @property
+    def gamma_(self) -> "xr.DataArray":
+        """Draws of the baseline log rates by chain, draw, cluster and outcome.
+
+        They are NaN where the table had no row for the cluster and outcome.
+        """
+        check_is_fitted(self)
+        return export.labelled_draws(self._posterior, "gamma", self._determined_by)
+
+    @property
+    def not_estimable_(self) -> pd.DataFrame:
+        """The treatments, clusters and outcomes that `effects_` lacks, with the ``reason``."""
+        check_is_fitted(self)
+        return effects.list_not_estimable(self._cells)

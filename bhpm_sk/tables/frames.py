@@ -1,0 +1,26 @@
+"""The one place that takes pandas, Polars or Arrow."""
+
+from typing import Any, TypeAlias
+
+import narwhals.stable.v2 as nw
+import pandas as pd
+
+#: A pandas or Polars frame, an Arrow table, or a dict of columns.
+Table: TypeAlias = Any
+
+
+def to_pandas(table: Table, name: str = "X") -> pd.DataFrame:
+    """Return `table` as a pandas frame, which the caller must not modify."""
+    if isinstance(table, pd.DataFrame):
+        return table
+    if isinstance(table, dict):
+        return pd.DataFrame(table)
+    frame = nw.from_native(table, pass_through=True)
+    if isinstance(frame, nw.LazyFrame):
+        frame = frame.collect()
+    if not isinstance(frame, nw.DataFrame):
+        raise TypeError(
+            f"{name} must be a table with named columns (pandas, Polars or Arrow), "
+            f"not {type(table).__name__}. To read a file, use bhpm_sk.read_table(path)."
+        )
+    return frame.to_pandas()

@@ -1,0 +1,90 @@
+"""Columns of labels, as sorted levels and integer codes."""
+
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from bhpm_sk.tables.validation import refuse
+
+
+class Labels(NamedTuple):
+    """A column whose row i is `levels[codes[i]]`."""
+
+    codes: NDArray[np.intp]
+    levels: pd.Index
+
+    def codes_among(self, known: pd.Index) -> NDArray[np.intp]:
+        """Return each row's position in `known`; other labels get distinct negative codes."""
+        positions = known.get_indexer(self.levels)
+        # A file with one text label among numbers turns all of them into text.
+        as_text = known.astype(str)
+        if as_text.is_unique:
+            by_text = as_text.get_indexer(self.levels.astype(str))
+            positions = np.where(positions < 0, by_text, positions)
+        return np.where(positions < 0, -1 - np.arange(len(positions)), positions)[self.codes]
+
+
+def encode(column: pd.Series) -> Labels:
+    """Code a column, with levels in an order that does not depend on the order of rows."""
+    if isinstance(column.dtype, pd.CategoricalDtype) and not column.cat.ordered:
+        categories = pd.factorize(column.cat.categories, sort=True)[1]
+        column = column.cat.reorder_categories(categories)
+    codes, levels = pd.factorize(column, sort=True)
+    if isinstance(levels, pd.CategoricalIndex):
+        levels = levels.categories[levels.codes]
+    blank = [] if levels.dtype.kind != "O" else np.flatnonzero(levels.astype(str).str.strip() == "")
+    refuse((codes < 0) | np.isin(codes, blank), column.name, "has no label")
+    return Labels(codes, levels.infer_objects())
+
+
+def refuse_near_duplicates(column: pd.Series, labels: Labels) -> None:
+    """Raise if two labels differ only in letter case or spacing: one is probably a slip."""
+    if labels.levels.dtype.kind != "O" or isinstance(column.dtype, pd.CategoricalDtype):
+        return
+    plain = pd.Index([" ".join(str(level).casefold().split()) for level in labels.levels])
+    if plain.has_duplicates:
+        twins = np.flatnonzero(plain == plain[plain.duplicated()][0])
+        rarest = twins[np.bincount(labels.codes)[twins].argmin()]
+        refuse(
+            labels.codes == rarest,
+            column.name,
+            f"has labels that differ only in case or spacing, {list(labels.levels[twins])},",
+            "Spell them alike or, if they really differ, make the column categorical.",
+        )
+
+
+def combine(parts: Sequence[Labels]) -> Labels:
+    """Code the combinations of several columns, with levels such as 'M/0-64'."""
+    if len(parts) == 1:
+        return parts[0]
+    codes = np.zeros_like(parts[0].codes)
+    for part in parts:
+        codes = pd.factorize(codes * len(part.levels) + part.codes, sort=True)[0]
+    example = np.empty(codes.max(initial=-1) + 1, dtype=np.intp)
+    example[codes] = np.arange(len(codes))
+    columns = [part.levels[part.codes[example]] for part in parts]
+    levels = pd.Index(["/".join(map(str, row)) for row in zip(*columns, strict=True)])
+    if levels.has_duplicates:
+        raise ValueError(
+            f"Different combinations of labels both read {levels[levels.duplicated()][0]!r}. "
+            "Remove '/' from the labels."
+        )
+    return Labels(codes, levels)
+
+
+def encode_columns(frame: pd.DataFrame, columns: Sequence[Hashable], *, strict: bool) -> Labels:
+    """Code the combinations of `columns`; if `strict`, refuse near-duplicate labels."""
+    parts = [encode(frame[column]) for column in columns]
+    if strict:
+        for column, part in zip(columns, parts, strict=True):
+            refuse_near_duplicates(frame[column], part)
+    return combine(parts)
+
+
+def name_some(labels: Sequence[object] | pd.Index, limit: int = 10) -> str:
+    """List the first few labels for an error message."""
+    shown = ", ".join(map(repr, pd.Index(labels[:limit]).tolist()))
+    return shown + (f" and {len(labels) - limit} more" if len(labels) > limit else "")

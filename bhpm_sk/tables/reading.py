@@ -1,0 +1,110 @@
+"""Tables from files, as people really save them."""
+
+import os
+from pathlib import Path
+from typing import Literal
+
+import charset_normalizer
+import pandas as pd
+
+from bhpm_sk.tables.columns import LABEL_ROLES, NUMBER_ROLES, standard_name
+from bhpm_sk.tables.grid import split_text, take_header
+from bhpm_sk.tables.values import parse_columns
+
+_SPREADSHEETS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
+
+
+def read_table(
+    path: str | os.PathLike[str],
+    *,
+    sheet: str | int | None = None,
+    decimal: Literal[".", ","] | None = None,
+    encoding: str | None = None,
+) -> pd.DataFrame:
+    """Read a table from text, Excel or Parquet.
+
+    Text may be separated by commas, semicolons, tabs, bars or, as R writes it, spaces.
+    Blank rows, titles above the header and R's row names are dropped. Labels such as
+    ``NA`` and ``007`` stay as they are. The standard headers and R's names for them come
+    back as ``cluster, outcome_group, outcome, treatment, count, exposure``, whatever
+    their letter case; other headers are unchanged.
+
+    Parameters
+    ----------
+    path : str or path-like
+        A local file. Its suffix tells spreadsheets and Parquet from text.
+    sheet : str or int, optional
+        The worksheet, needed if several hold data.
+    decimal : {".", ","}, optional
+        The decimal mark, needed only if the file's numbers do not settle it.
+    encoding : str, optional
+        Of a text file, needed unless it is UTF-8, UTF-16 or Western Windows.
+
+    Returns
+    -------
+    pandas.DataFrame
+
+    Raises
+    ------
+    ValueError
+        If the file holds no table or could be read in two ways. The message says why.
+    """
+    if decimal not in (None, ".", ","):
+        raise ValueError(f"decimal must be '.' or ','; got {decimal!r}.")
+    path = Path(path).expanduser()
+    try:
+        if path.suffix.lower() in (".parquet", ".pq"):
+            return _with_standard_headers(_read_parquet(path))
+        if path.suffix.lower() in _SPREADSHEETS:
+            cells, separator = _read_sheet(path, sheet), None
+        else:
+            cells, separator = split_text(_decode(path.read_bytes(), encoding))
+        table = _with_standard_headers(take_header(cells))
+        return parse_columns(table, decimal, separator).reset_index(drop=True)
+    except ValueError as error:
+        raise ValueError(f"Cannot read {path.name}: {error}") from error
+
+
+def _decode(data: bytes, encoding: str | None) -> str:
+    encodings = [encoding] if encoding else ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
+    match = charset_normalizer.from_bytes(data, cp_isolation=encodings, threshold=1).best()
+    if match is None:
+        raise ValueError(f"it is not text in any of {encodings}. Pass its `encoding`.")
+    return str(match)
+
+
+def _read_parquet(path: Path) -> pd.DataFrame:
+    table = pd.read_parquet(path)
+    # A frame saved after `groupby` keeps its labels in the index.
+    return table.reset_index(drop=all(name is None for name in table.index.names))
+
+
+def _read_sheet(path: Path, sheet: str | int | None) -> pd.DataFrame:
+    from python_calamine import CalamineError
+
+    try:
+        sheets = pd.read_excel(
+            path,
+            sheet_name=None if sheet is None else [sheet],
+            header=None,
+            dtype=str,
+            na_filter=False,
+            engine="calamine",
+        )
+    except CalamineError as error:
+        raise ValueError(f"it is not a readable spreadsheet ({error}).") from error
+    filled = [name for name, cells in sheets.items() if not cells.empty]
+    if len(filled) > 1:
+        raise ValueError(f"the sheets {filled} all hold data. Choose one with `sheet`.")
+    return sheets[filled[0]] if filled else pd.DataFrame()
+
+
+def _with_standard_headers(table: pd.DataFrame) -> pd.DataFrame:
+    standard = {*LABEL_ROLES, *NUMBER_ROLES}
+    names = pd.Index(
+        [standard_name(name) if standard_name(name) in standard else name for name in table]
+    )
+    if names.has_duplicates:
+        twins = table.columns[names == names[names.duplicated()][0]]
+        raise ValueError(f"the columns {list(twins)} have the same name. Rename or drop one.")
+    return table.set_axis(names, axis="columns")
