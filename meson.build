@@ -17,12 +17,13 @@ add_project_arguments(
 )
 
 # These let loops with comparisons and square roots vectorise. Unlike -ffast-math, they
-# change no result.
+# reorder no arithmetic.
 add_project_arguments(
   cc.get_supported_arguments(
     '-fno-math-errno',
     '-fno-trapping-math',
     '-ffp-contract=fast',
+    '-fno-tree-loop-distribute-patterns',  # a short copy is faster as a loop than as memcpy
     '--param=vect-max-version-for-alias-checks=40',
   ),
   language: 'c',

@@ -130,6 +130,6 @@ cdef inline void propose_contrasts(
             at_zero = rest.value[i] + slope[i] * arm.value[i]
             weight[i] -= log_density(&rest, i, at_zero) + log_likelihood(&arm, i, at_zero)
         for i in range(size):
-            factor[i] *= exp(clip(weight[i], -100, 100))
+            factor[i] = clip(factor[i] * exp(weight[i]), 1e-40, 1e40)
         for i in range(used):
             out.bayes_factor[start + i] = factor[i]

@@ -1,5 +1,7 @@
 """The vector kernels on whole arrays, for Python. Compiled once per instruction set."""
-from bhpm_sk.mcmc cimport _conditional, _random, _vector_math
+from bhpm_sk.mcmc._conditional cimport Conditionals, update_log_rates
+from bhpm_sk.mcmc._random cimport STREAMS, Random, fill_uniform, seed_random
+from bhpm_sk.mcmc._vector_math cimport exp, log, log_gamma
 
 import numpy as np
 
@@ -9,22 +11,22 @@ def elementary_functions(const double[::1] x):
     cdef double[:, ::1] out = np.empty((3, x.shape[0]))
     cdef Py_ssize_t i
     for i in range(x.shape[0]):
-        out[0, i] = _vector_math.exp(x[i])
-        out[1, i] = _vector_math.log(x[i])
-        out[2, i] = _vector_math.log_gamma(x[i])
+        out[0, i] = exp(x[i])
+        out[1, i] = log(x[i])
+        out[2, i] = log_gamma(x[i])
     return np.asarray(out)
 
 
 def uniforms(generator, Py_ssize_t n_rows):
-    """Return uniform numbers with a column per stream that `generator` spawns."""
-    cdef _random.Random random
-    cdef double[:, ::1] out = np.empty((n_rows, _random.STREAMS))
-    _random.seed_random(&random, generator)
-    _random.fill_uniform(&random, n_rows * _random.STREAMS, &out[0, 0])
+    """Return uniform numbers with a column per stream that `generator` seeds."""
+    cdef Random random
+    cdef double[:, ::1] out = np.empty((n_rows, STREAMS))
+    seed_random(&random, generator)
+    fill_uniform(&random, n_rows * STREAMS, &out[0, 0])
     return np.asarray(out)
 
 
-def update_log_rates(
+def step_log_rates(
     generator,
     const double[::1] count,
     const double[::1] exposure,
@@ -33,12 +35,12 @@ def update_log_rates(
     double[::1] value,
 ):
     """Move each log rate in `value` by one step."""
-    cdef _random.Random random
-    _random.seed_random(&random, generator)
+    cdef Random random
+    seed_random(&random, generator)
     with nogil:
-        _conditional.update_log_rates(
+        update_log_rates(
             &random,
             value.shape[0],
-            _conditional.Conditionals(&count[0], &exposure[0], &mean[0], &precision[0]),
+            Conditionals(&count[0], &exposure[0], &mean[0], &precision[0]),
             &value[0],
         )

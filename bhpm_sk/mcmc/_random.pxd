@@ -13,7 +13,7 @@ cdef extern from "numpy/random/distributions.h" nogil:
 
 
 cdef enum:
-    STREAMS = 8
+    STREAMS = 32  # compilers unroll a loop over fewer, and then leave it scalar
 
 
 cdef struct Random:
@@ -22,34 +22,38 @@ cdef struct Random:
     uint64_t a[STREAMS]
     uint64_t b[STREAMS]
     uint64_t c[STREAMS]
-    uint64_t counter[STREAMS]
+    uint64_t counter
 
 
 cdef inline int seed_random(Random* random, object generator) except -1:
     """Seed from a `numpy.random.SFC64`, which the caller keeps alive."""
     random.source = <bitgen_t*>PyCapsule_GetPointer(generator.capsule, "BitGenerator")
-    for lane, stream in enumerate(generator.spawn(STREAMS)):
-        state = stream.state["state"]["state"]
-        random.a[lane], random.b[lane], random.c[lane], random.counter[lane] = state
+    for lane, state in enumerate(generator.random_raw((STREAMS, 3)).tolist()):
+        random.a[lane], random.b[lane], random.c[lane] = state
+    random.counter = 1
     return 0
 
 
+cdef inline Py_ssize_t whole_rounds(Py_ssize_t size) noexcept nogil:
+    return (size + STREAMS - 1) // STREAMS * STREAMS
+
+
 cdef inline void fill_uniform(Random* random, Py_ssize_t size, double* out) noexcept nogil:
-    """Draw `size` numbers, a multiple of STREAMS, strictly between 0 and 1."""
-    cdef Random own = random[0]  # a local copy stays in registers
-    cdef Py_ssize_t _row, lane
-    cdef uint64_t bits
-    for _row in range(size // STREAMS):
+    """Draw `whole_rounds(size)` numbers strictly between 0 and 1."""
+    cdef Py_ssize_t _round, lane
+    cdef uint64_t a, b, c, counter, bits
+    for _round in range(whole_rounds(size) // STREAMS):
+        counter = random.counter
+        random.counter += 1
         for lane in range(STREAMS):
-            bits = own.a[lane] + own.b[lane] + own.counter[lane]
-            own.counter[lane] += 1
-            own.a[lane] = own.b[lane] ^ (own.b[lane] >> 11)
-            own.b[lane] = own.c[lane] + (own.c[lane] << 3)
-            own.c[lane] = ((own.c[lane] << 24) | (own.c[lane] >> 40)) + bits
+            a, b, c = random.a[lane], random.b[lane], random.c[lane]
+            bits = a + b + counter
+            random.a[lane] = b ^ (b >> 11)
+            random.b[lane] = c + (c << 3)
+            random.c[lane] = ((c << 24) | (c >> 40)) + bits
             # 52 bits make a number in [1, 2); subtract 1 - 2^-53.
             out[lane] = from_bits((bits >> 12) | 0x3FF0000000000000ULL) - 0.9999999999999999
         out += STREAMS
-    random[0] = own
 
 
 cdef inline double draw_uniform(Random* random) noexcept nogil:

@@ -4,8 +4,7 @@
 cimport cython
 from libc.math cimport sqrt
 
-from bhpm_sk.mcmc._conditional cimport whole_vectors
-from bhpm_sk.mcmc._random cimport draw_gamma, fill_uniform
+from bhpm_sk.mcmc._random cimport draw_gamma, fill_uniform, whole_rounds
 from bhpm_sk.mcmc._vector_math cimport clip, exp, log, log_gamma
 
 import numpy as np
@@ -53,7 +52,7 @@ cdef class PointMass:
         self.shape_walk = RandomWalk(self.context, 2 * alpha.size, 1.5)
         self.joint_walk = RandomWalk(self.context, 2 * alpha.size, 1.5)
         self.bayes_factor, self.p_slab, self.uniform = workspace(
-            3, whole_vectors(len(group_of_cell)))
+            3, whole_rounds(len(group_of_cell)))
         (
             self.log_likelihood, self.log_odds,
             self.new_log_odds, self.new_pi, self.new_log_likelihood,
@@ -74,13 +73,21 @@ cdef class PointMass:
 
     cdef double marginal_log_likelihood(self, Py_ssize_t group, double pi) noexcept nogil:
         """Of a group's `pi`, with its indicators summed out."""
-        cdef double total = 0, product = 1
-        cdef Py_ssize_t i
-        for i in range(self.first_cell[group], self.first_cell[group + 1]):
-            product *= pi + (1 - pi) * self.bayes_factor[i]
-            if not 1e-150 < product < 1e150:
+        cdef Py_ssize_t size = self.first_cell[group + 1] - self.first_cell[group], _, i
+        cdef const double* factor = &self.bayes_factor[self.first_cell[group]]
+        cdef double total = 0, product = 1, slab = 1 - pi
+        # Four terms at a time, which cannot overflow, and a logarithm only when needed.
+        for _ in range(size // 4):
+            product *= (
+                ((pi + slab * factor[0]) * (pi + slab * factor[1]))
+                * ((pi + slab * factor[2]) * (pi + slab * factor[3]))
+            )
+            factor += 4
+            if not 1e-100 < product < 1e100:
                 total += log(product)
                 product = 1
+        for i in range(size % 4):
+            product *= pi + slab * factor[i]
         return total + log(product)
 
     cdef double weigh_new_log_odds(

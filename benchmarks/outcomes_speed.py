@@ -1,0 +1,154 @@
+"""Time BayesianHierarchicalPoisson beside R bhpm, if that is installed.
+
+"sampling" is the effective draws of the worst-mixing parameter per CPU-second, on R's
+model, with 4 unthinned chains. Each side is charged for its kept sweeps only.
+
+"job" is the wall time and peak memory, in a new process and after imports, of reading the
+table, fitting with default settings, and getting diagnostics, summary and probabilities.
+"""
+
+import argparse
+import multiprocessing
+import shutil
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from common import peak_megabytes, reference_data, show, worst_ess
+
+from bhpm_sk import BayesianHierarchicalPoisson, available_instruction_sets, read_table
+
+# For each table: its file, its baseline, and the sweeps that each chain keeps.
+TABLES = {
+    "demo": ("bhpm/demo.cluster.data.txt", 1, 40_000),
+    "multi": ("bhpm/bhpm.multi.treatments.txt", 1, 8_000),
+    "cdisc": ("cdisc_pilot/table.csv", "Placebo", 16_000),
+}
+N_CHAINS = 4
+R_HEADERS = {
+    "cluster": "Cluster",
+    "outcome_group": "Outcome.Grp",
+    "outcome": "Outcome",
+    "treatment": "Trt.Grp",
+    "count": "Count",
+    "exposure": "Exposure",
+}
+
+
+def r_is_installed() -> bool:
+    """Tell whether Rscript can load bhpm."""
+    command = ["Rscript", "-e", "library(bhpm)"]
+    return bool(shutil.which("Rscript")) and not subprocess.run(
+        command, capture_output=True
+    ).returncode
+
+
+def run_r(mode: str, name: str, folder: Path, *arguments: object) -> list[float] | None:
+    """Run the peer on a table in R's format; None if it fails, as it can for lack of memory."""
+    path, baseline, _ = TABLES[name]
+    table = read_table(reference_data() / path)
+    arms = [baseline, *sorted(set(table["treatment"]) - {baseline})]
+    table["treatment"] = table["treatment"].map({arm: i + 1 for i, arm in enumerate(arms)})
+    table.rename(columns=R_HEADERS).to_csv(folder / "table.txt", sep=" ", index=False, quoting=2)
+    script = Path(__file__).parent / "peers" / "bhpm.R"
+    command = ["Rscript", script, mode, folder / "table.txt", *map(str, arguments)]
+    result = subprocess.run(command, capture_output=True, text=True)
+    if "RESULT" not in result.stdout:
+        print(f"R failed on {name} (status {result.returncode}): {result.stderr[-200:].strip()}")
+        return None
+    return [float(figure) for figure in result.stdout.split("RESULT")[1].split()]
+
+
+def r_efficiency(name: str, point_mass: bool, folder: Path) -> float:
+    """Return R's effective draws per CPU-second."""
+    kept = TABLES[name][2]
+    burnin = kept // 2
+    result = run_r("draws", name, folder, point_mass, N_CHAINS, burnin, kept, folder / "draws")
+    if result is None:
+        return np.nan
+    draws = np.memmap(folder / "draws", np.float64, "r").reshape(-1, N_CHAINS, kept)
+    return worst_ess(draws.transpose(1, 2, 0)) / (result[0] * kept / (kept + burnin))
+
+
+def our_efficiency(name: str, point_mass: bool, instruction_set: str) -> float:
+    """Return our effective draws per CPU-second."""
+    path, baseline, kept = TABLES[name]
+    model = BayesianHierarchicalPoisson.published(
+        baseline=baseline,
+        point_mass=point_mass,
+        n_chains=N_CHAINS,
+        n_draws=kept,
+        n_warmup=500,
+        instruction_set=instruction_set,
+        n_jobs=1,
+        random_state=1,
+    ).fit(read_table(reference_data() / path))
+    seconds = model.diagnostics_.cpu_seconds * kept / (kept + 500)
+    return worst_ess(model._posterior.draws) / seconds
+
+
+def our_job(name: str) -> tuple[float, float]:
+    """Return the seconds and megabytes of the default job."""
+    path, baseline, _ = TABLES[name]
+    start = time.perf_counter()
+    table = read_table(reference_data() / path)
+    model = BayesianHierarchicalPoisson(baseline=baseline, random_state=1).fit(table)
+    model.summary()
+    model.signals()
+    assert model.converged_
+    return time.perf_counter() - start, peak_megabytes()
+
+
+def compare_sampling(names: list[str], with_r: bool, folder: Path) -> None:
+    """Print the efficiency of every build, and the best one's ratio to R's."""
+    rows = []
+    for name in names:
+        for point_mass in (True, False):
+            ours = {s: our_efficiency(name, point_mass, s) for s in available_instruction_sets()}
+            peer = r_efficiency(name, point_mass, folder) if with_r else np.nan
+            ratio = next(iter(ours.values())) / peer
+            rows.append({"table": name, "point mass": point_mass, **ours, "R": peer, "ratio": ratio})
+    show("Effective draws of the worst parameter per CPU-second", rows)
+
+
+def compare_jobs(names: list[str], with_r: bool, folder: Path) -> None:
+    """Print the time and memory of the default job; ours is the median of five processes."""
+    rows = []
+    for name in names:
+        with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+            seconds, megabytes = np.median(pool.map(our_job, [name] * 5, chunksize=1), axis=0)
+        peer = run_r("job", name, folder, True) if with_r else None
+        r_seconds, r_kilobytes = peer or (np.nan, np.nan)
+        rows.append(
+            {
+                "table": name,
+                "seconds": seconds,
+                "MB": megabytes,
+                "R seconds": r_seconds,
+                "R MB": r_kilobytes * 1.024e-3,
+                "ratio": r_seconds / seconds,
+            }
+        )
+    show("The whole default job", rows)
+
+
+def main() -> None:
+    """Run the measures that the command line names."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--measures", nargs="+", choices=["sampling", "job"])
+    parser.add_argument("--tables", nargs="+", choices=list(TABLES), default=list(TABLES))
+    parser.add_argument("--without-r", action="store_true")
+    options = parser.parse_args()
+    with_r = not options.without_r and r_is_installed()
+    if not with_r:
+        print("R bhpm is absent or not wanted: timing bhpm_sk alone.")
+    with tempfile.TemporaryDirectory() as folder:
+        for measure, compare in (("sampling", compare_sampling), ("job", compare_jobs)):
+            if measure in (options.measures or [measure]):
+                compare(options.tables, with_r, Path(folder))
+
+
+if __name__ == "__main__":
+    main()
