@@ -40,9 +40,10 @@ R_HEADERS = {
 def r_is_installed() -> bool:
     """Tell whether Rscript can load bhpm."""
     command = ["Rscript", "-e", "library(bhpm)"]
-    return bool(shutil.which("Rscript")) and not subprocess.run(
-        command, capture_output=True
-    ).returncode
+    return (
+        bool(shutil.which("Rscript"))
+        and not subprocess.run(command, capture_output=True).returncode
+    )
 
 
 def run_r(mode: str, name: str, folder: Path, *arguments: object) -> list[float] | None:
@@ -109,7 +110,9 @@ def compare_sampling(names: list[str], with_r: bool, folder: Path) -> None:
             ours = {s: our_efficiency(name, point_mass, s) for s in available_instruction_sets()}
             peer = r_efficiency(name, point_mass, folder) if with_r else np.nan
             ratio = next(iter(ours.values())) / peer
-            rows.append({"table": name, "point mass": point_mass, **ours, "R": peer, "ratio": ratio})
+            rows.append(
+                {"table": name, "point mass": point_mass, **ours, "R": peer, "ratio": ratio}
+            )
     show("Effective draws of the worst parameter per CPU-second", rows)
 
 

@@ -17,6 +17,7 @@ from bhpm_sk.mcmc.settings import Seed, check_choice, check_integer, seed_sequen
 from bhpm_sk.predictive import CountLaw, Rows, poisson_log_pmf
 from bhpm_sk.tables import validation
 from bhpm_sk.tables.frames import Table
+from bhpm_sk.tables.labels import sum_by
 
 
 class CountEstimator(RegressorMixin, BaseEstimator, ABC):
@@ -195,11 +196,11 @@ class CountEstimator(RegressorMixin, BaseEstimator, ABC):
         rows = self._fitted_rows(X)
         weights = _weights(sample_weight, len(rows))
         examples, cell = _distinct(rows.cell, weights)
-        counts = np.bincount(cell, rows.counts(y))
-        exposure = np.bincount(cell, rows.exposure)
+        counts = sum_by(cell, rows.counts(y))
+        exposure = sum_by(cell, rows.exposure)
         gains = _log_predictive(rows, examples, counts, exposure)
         gains -= poisson_log_pmf(counts, self.crude_rate_ * exposure)
-        return float(weights[examples] @ gains / max(weights[examples] @ counts, 1))
+        return float(weights[examples] @ gains / max(float(weights[examples] @ counts), 1))
 
     def summary(self, prob: float = 0.95) -> pd.DataFrame:
         """Summarise the posterior, with a row per parameter.
@@ -262,7 +263,7 @@ class CountEstimator(RegressorMixin, BaseEstimator, ABC):
 
     def _note_training_data(self, columns: pd.Index, events: float, exposure: float) -> None:
         self.n_features_in_ = len(columns)
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if all(isinstance(column, str) for column in columns):
             self.feature_names_in_ = columns.to_numpy(dtype=object)
         # Without any events, half of one keeps the score finite.

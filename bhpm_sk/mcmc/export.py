@@ -78,7 +78,7 @@ def to_arviz(
         # Other variables use these names as dimensions.
         implied = [key for key in draws.coords if key not in draws.dims]
         variables[variable.name] = draws.rename({key: f"{key}_label" for key in implied})
-    groups = {"posterior": xr.Dataset(variables)}
+    groups: dict[str, Any] = {"posterior": xr.Dataset(variables)}
     for group, values in by_row.items():
         dims = ["row"]
         if values.ndim == 2:

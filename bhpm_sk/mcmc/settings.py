@@ -1,7 +1,7 @@
 """The parameters that every estimator with chains takes."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, fields
 from numbers import Integral, Real
 from typing import Literal, Self, TypeAlias
@@ -42,7 +42,7 @@ def check_integer(
 
 def check_choice(name: str, value: object, choices: Sequence[object]) -> None:
     """Refuse a parameter that is not one of `choices`."""
-    if np.ndim(value) or value not in choices:
+    if not isinstance(value, Hashable) or value not in choices:
         raise ValueError(f"{name} must be one of {list(choices)}; got {value!r}.")
 
 

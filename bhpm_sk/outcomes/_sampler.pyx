@@ -37,7 +37,7 @@ cdef class OutcomeChain(Chain):
     def set_model(
         self, Level gamma, Level theta, PointMass point_mass, probabilities, cluster_effect
     ):
-        """Connect the parts, which are views of `state`. The last and the point mass may be None."""
+        """Connect the parts, all views of `state`. The last and the point mass may be None."""
         self.gamma, self.theta, self.point_mass = gamma, theta, point_mass
         self.probabilities = probabilities
         self.cluster_effect = cluster_effect

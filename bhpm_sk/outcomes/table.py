@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from bhpm_sk.tables import validation
 from bhpm_sk.tables.columns import LABEL_ROLES, ColumnMap, assign_roles, find_column
-from bhpm_sk.tables.labels import Labels, encode, encode_columns, name_some
+from bhpm_sk.tables.labels import Labels, encode, encode_columns, name_some, sum_by
 
 MAX_CELLS = 5_000_000
 
@@ -111,7 +111,9 @@ def collect_cells(
 
     treatments = labels["treatment"]
     reference = _find_baseline(frame[roles["treatment"][0]], treatments.levels, baseline)
-    arm = np.where(treatments.codes == reference, 0, treatments.codes + (treatments.codes < reference))
+    arm = np.where(
+        treatments.codes == reference, 0, treatments.codes + (treatments.codes < reference)
+    )
     sizes = [len(labels[key].levels) for key in pair_keys]
     flat_pairs = np.ravel_multi_index([labels[key].codes for key in pair_keys], sizes)
     distinct_pairs, pair = np.unique(flat_pairs, return_inverse=True)
@@ -126,8 +128,8 @@ def collect_cells(
     order = np.argsort(exposure) if sum_repeated else slice(None)
     levels = {key: labels[key].levels for key in ("cluster", "outcome_group", "outcome")}
     cells = Cells(
-        count=np.bincount(cell, counts, np.prod(shape)).reshape(shape),
-        exposure=np.bincount(cell[order], exposure[order], np.prod(shape)).reshape(shape),
+        count=sum_by(cell, counts, shape[0] * shape[1]).reshape(shape),
+        exposure=sum_by(cell[order], exposure[order], shape[0] * shape[1]).reshape(shape),
         pairs=dict(zip(pair_keys, np.unravel_index(distinct_pairs, sizes), strict=True)),
         levels={"treatment": treatments.levels.delete(reference), **levels},
         baseline=treatments.levels.tolist()[reference],
@@ -151,7 +153,9 @@ def _check_size(n_cells: int) -> None:
 def _find_baseline(column: pd.Series, treatments: pd.Index, baseline: Hashable | None) -> int:
     choices = name_some(treatments, limit=20)
     if len(treatments) < 2:
-        raise ValueError(f"Column {column.name!r} needs two treatments or more, not only {choices}.")
+        raise ValueError(
+            f"Column {column.name!r} needs two treatments or more, not only {choices}."
+        )
     if baseline is None:
         if isinstance(column.dtype, pd.CategoricalDtype) and column.cat.ordered:
             baseline = column.cat.categories.tolist()[0]
@@ -208,8 +212,8 @@ def _warn_of_recurrent_events(
     if column is None:
         return
     patients = validation.as_counts(frame[column], allow_missing=True)
-    patients = np.bincount(outcomes.codes, np.where(np.isnan(patients), counts, patients))
-    repeats = np.bincount(outcomes.codes, counts) - patients
+    patients = sum_by(outcomes.codes, np.where(np.isnan(patients), counts, patients))
+    repeats = sum_by(outcomes.codes, counts) - patients
     if repeats.sum() > max(0.2 * patients.sum(), 10) or (repeats > np.maximum(patients, 20)).any():
         warnings.warn(
             f"The counts far exceed {column!r}, most of all for "

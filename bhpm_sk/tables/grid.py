@@ -20,27 +20,46 @@ def split_text(text: str) -> tuple[pd.DataFrame, str]:
     """Split delimited text into cells, indexed by line from 0, and name the separator."""
     if "\0" in text:
         raise ValueError("it is not text. A spreadsheet or Parquet file needs its usual suffix.")
+    lines = text[:200_000].splitlines()
+    lines = [line.strip(_SPACES) for line in lines if line.strip()][:_LINES_TO_INSPECT]
+    if not lines:
+        raise ValueError("it is empty.")
+    separator = max(_SEPARATORS, key=lambda separator: _fit(lines, separator))
+    width = max(map(len, _split(lines, separator)))
     try:
-        lines = [line for line in text[:200_000].splitlines() if line.strip()][:_LINES_TO_INSPECT]
-        separator = max(_SEPARATORS, key=lambda separator: _fit(lines, separator))
-        rows = _split(text, separator)
-    except csv.Error as error:
-        raise ValueError(f"{error}. Is a quotation mark left open?") from error
-    return pd.DataFrame(rows, dtype=str).fillna(""), separator
+        cells = pd.read_csv(
+            io.StringIO(_unify(text, separator), newline=None),
+            sep=separator,
+            names=range(width + 1),  # with room for a trailing separator
+            index_col=False,
+            dtype=str,
+            na_filter=False,
+            skipinitialspace=True,
+            skip_blank_lines=False,
+        )
+    except pd.errors.ParserError as error:
+        raise ValueError(f"{str(error).strip()}. Check its quotation marks.") from error
+    for column in cells if '"' in text else []:
+        spans_lines = cells[column][cells[column].str.contains("\n", regex=False)]
+        swallowed = spans_lines.str.count(re.escape(separator)) >= width - 1
+        if separator != _SPACES and swallowed.any():
+            raise ValueError(f"a quotation mark is left open in line {swallowed.idxmax() + 1}.")
+    return cells, separator
 
 
-def _split(text: str, separator: str) -> list[list[str]]:
-    if separator == _SPACES:
-        text = text.replace("\t", _SPACES)
-    stream = io.StringIO(text, newline="")
-    return list(csv.reader(stream, delimiter=separator, skipinitialspace=True))
+def _unify(text: str, separator: str) -> str:
+    """R mixes tabs with spaces."""
+    return text.replace("\t", _SPACES) if separator == _SPACES else text
+
+
+def _split(lines: list[str], separator: str) -> list[list[str]]:
+    lines = [_unify(line[:100_000], separator) for line in lines]
+    return [next(csv.reader([line], delimiter=separator, skipinitialspace=True)) for line in lines]
 
 
 def _fit(lines: list[str], separator: str) -> tuple[int, bool, float]:
     """Rank a separator by the standard headers it reveals, then by how regular the rows are."""
-    rows = _split("\n".join(line.strip(_SPACES) for line in lines), separator)
-    if not rows:
-        return 0, False, 0
+    rows = _split(lines, separator)
     width, n_regular = Counter(map(len, reversed(rows))).most_common(1)[0]
     has_header = any(len(row) >= width - 1 and _could_be_header(row) for row in rows[:30])
     return max(map(_count_standard_headers, rows[:30])), width > 1 and has_header, n_regular
@@ -69,7 +88,7 @@ def take_header(cells: pd.DataFrame) -> pd.DataFrame:
     body, filled = cells[position + 1 :], filled[position + 1 :]
     last = int(np.flatnonzero(np.array(names) != "")[-1])
     # R leaves the column of row names out of the header.
-    if names[0] and filled[:, last + 1 : last + 2].any(axis=1).mean(where=True) > 0.5:
+    if names[0] and filled[:, last + 1 : last + 2].sum() > len(body) / 2:
         if not body[0].is_unique:
             raise _too_many_fields(body.index[filled[:, last + 1]][0])
         names, last = ["", *names[:-1]], last + 1

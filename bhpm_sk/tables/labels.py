@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from bhpm_sk.tables.validation import refuse
 
@@ -35,8 +35,10 @@ def encode(column: pd.Series) -> Labels:
     codes, levels = pd.factorize(column, sort=True)
     if isinstance(levels, pd.CategoricalIndex):
         levels = levels.categories[levels.codes]
-    blank = [] if levels.dtype.kind != "O" else np.flatnonzero(levels.astype(str).str.strip() == "")
-    refuse((codes < 0) | np.isin(codes, blank), column.name, "has no label")
+    missing = codes < 0
+    if levels.dtype.kind == "O" and (blank := levels.astype(str).str.strip() == "").any():
+        missing |= blank[codes]
+    refuse(missing, column.name, "has no label")
     return Labels(codes, levels.infer_objects())
 
 
@@ -82,6 +84,11 @@ def encode_columns(frame: pd.DataFrame, columns: Sequence[Hashable], *, strict: 
         for column, part in zip(columns, parts, strict=True):
             refuse_near_duplicates(frame[column], part)
     return combine(parts)
+
+
+def sum_by(codes: ArrayLike, values: ArrayLike, size: int = 0) -> NDArray[np.float64]:
+    """Add up the values of each code."""
+    return np.asarray(np.bincount(np.asarray(codes), np.asarray(values), size), dtype=np.float64)
 
 
 def name_some(labels: Sequence[object] | pd.Index, limit: int = 10) -> str:

@@ -61,9 +61,7 @@ def as_exposures(column: pd.Series) -> NDArray[np.float64]:
     return exposure
 
 
-def counts_of(
-    frame: pd.DataFrame, y: ArrayLike | None, column: Hashable | None
-) -> pd.Series:
+def counts_of(frame: pd.DataFrame, y: ArrayLike | None, column: Hashable | None) -> pd.Series:
     """Return `y` as a series with a value per row, or without it the frame's counts."""
     if y is None:
         if column is None:
@@ -75,8 +73,7 @@ def counts_of(
     values = np.asarray(y)
     if values.shape not in ((len(frame),), (len(frame), 1)):
         raise ValueError(
-            f"y must have one count for each of X's {len(frame)} rows; "
-            f"its shape is {values.shape}."
+            f"y must have one count for each of X's {len(frame)} rows; its shape is {values.shape}."
         )
     return pd.Series(values.ravel(), name="y")
 

@@ -1,0 +1,16 @@
+"""The examples run, and find what they say they do."""
+
+import runpy
+from pathlib import Path
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+def run(name, monkeypatch, *arguments):
+    monkeypatch.setattr("sys.argv", [name, *map(str, arguments)])
+    return runpy.run_path(str(EXAMPLES / name), run_name="__main__")
+
+
+def test_find_signals(monkeypatch):
+    signals = run("find_signals.py", monkeypatch)["signals"]
+    assert signals["true_rate_ratio"].tolist() == [2.5] * 9
