@@ -8,11 +8,11 @@ table, fitting with default settings, and getting diagnostics, summary and proba
 """
 
 import argparse
-import multiprocessing
 import shutil
 import subprocess
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -120,9 +120,12 @@ def compare_jobs(names: list[str], with_r: bool, folder: Path) -> None:
     """Print the time and memory of the default job; ours is the median of five processes."""
     rows = []
     for name in names:
-        with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-            seconds, megabytes = np.median(pool.map(our_job, [name] * 5, chunksize=1), axis=0)
-        peer = run_r("job", name, folder, True) if with_r else None
+        with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
+            seconds, megabytes = np.median(list(pool.map(our_job, [name] * 5)), axis=0)
+        peer = run_r("job", name, folder, True, 1) if with_r else None
+        if with_r and peer is None:
+            print("R's figures for it are of half its default length, and so are lower bounds.")
+            peer = run_r("job", name, folder, True, 0.5)
         r_seconds, r_kilobytes = peer or (np.nan, np.nan)
         rows.append(
             {

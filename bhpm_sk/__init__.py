@@ -13,13 +13,25 @@ except ModuleNotFoundError as error:
     ) from error
 
 from bhpm_sk.outcomes import BayesianHierarchicalPoisson, OutcomePriors
+from bhpm_sk.records import (
+    CountAggregator,
+    PartitionedRecords,
+    PatientRecords,
+    PersonTimeAggregator,
+    PropensityStrata,
+)
 from bhpm_sk.tables import read_table
 
 __version__ = version("bhpm_sk")
 
 __all__ = [
     "BayesianHierarchicalPoisson",
+    "CountAggregator",
     "OutcomePriors",
+    "PartitionedRecords",
+    "PatientRecords",
+    "PersonTimeAggregator",
+    "PropensityStrata",
     "available_instruction_sets",
     "read_table",
 ]

@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from bhpm_sk.mcmc import draw_statistics, export
 from bhpm_sk.mcmc.posterior import Posterior, chunks
-from bhpm_sk.mcmc.settings import Seed, check_choice, check_integer, seed_sequence
+from bhpm_sk.parameters import Seed, check_choice, check_integer, seed_sequence
 from bhpm_sk.predictive import CountLaw, Rows, poisson_log_pmf
 from bhpm_sk.tables import validation
 from bhpm_sk.tables.frames import Table

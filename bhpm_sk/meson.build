@@ -1,9 +1,16 @@
-py.install_sources('__init__.py', 'base.py', 'predictive.py', 'py.typed', subdir: 'bhpm_sk')
+py.install_sources(
+  '__init__.py', 'base.py', 'parameters.py', 'predictive.py', 'py.typed',
+  subdir: 'bhpm_sk',
+)
 
-compiled_once = {'mcmc': ['_cpu', '_diagnostics']}
+compiled_once = {
+  'tables': ['_lookup'],
+  'mcmc': ['_cpu', '_diagnostics'],
+  'records': ['_arrange', '_sweep'],
+}
 compiled_per_instruction_set = {'mcmc': ['_kernels'], 'outcomes': ['_sampler']}
 
-foreach package : ['tables', 'mcmc', 'outcomes', 'datasets']
+foreach package : ['tables', 'mcmc', 'outcomes', 'records', 'datasets']
   destination = 'bhpm_sk' / package
   install_subdir(
     package,

@@ -14,3 +14,16 @@ def run(name, monkeypatch, *arguments):
 def test_find_signals(monkeypatch):
     signals = run("find_signals.py", monkeypatch)["signals"]
     assert signals["true_rate_ratio"].tolist() == [2.5] * 9
+
+
+def test_confounding_by_age(monkeypatch):
+    assert run("confounding_by_age.py", monkeypatch)["flagged"] == {
+        "No strata": ["outcome_01", "outcome_12"],
+        "Age bands": ["outcome_12"],
+        "Propensity strata": ["outcome_12"],
+    }
+
+
+def test_trial_from_adam(monkeypatch, reference_data):
+    signals = run("trial_from_adam.py", monkeypatch, reference_data / "cdisc_pilot")["signals"]
+    assert (signals["outcome"] == "APPLICATION SITE PRURITUS").sum() == 2

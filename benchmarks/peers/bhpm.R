@@ -1,5 +1,5 @@
 # Runs an installed R bhpm as a peer, and prints one line of figures.
-#   Rscript bhpm.R job TABLE POINT_MASS
+#   Rscript bhpm.R job TABLE POINT_MASS SHARE_OF_DEFAULT_LENGTH
 #   Rscript bhpm.R draws TABLE POINT_MASS CHAINS BURNIN KEPT OUTPUT
 suppressMessages(library(bhpm))
 arguments <- commandArgs(trailingOnly = TRUE)
@@ -8,7 +8,9 @@ set.seed(1)
 
 if (arguments[1] == "job") {
   seconds <- system.time({
-    raw <- fit(read.table(arguments[2], header = TRUE))
+    share <- as.numeric(arguments[4])
+    table <- read.table(arguments[2], header = TRUE)
+    raw <- fit(table, burnin = share * formals(fit)$burnin, iter = share * formals(fit)$iter)
     bhpm.convergence.diag(raw)
     bhpm.summary.stats(raw, 0.95)
     bhpm.ptheta(raw)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from bhpm_sk.mcmc.settings import Seed, check_integer, seed_sequence
+from bhpm_sk.parameters import Seed, check_integer, seed_sequence
 
 
 class SimulatedStudy(NamedTuple):
@@ -94,9 +94,9 @@ def simulate_outcomes(
     treatment, cluster, outcome = np.indices(ratio.shape).reshape(3, -1)
     labels = pd.DataFrame(
         {
-            "cluster": _numbered("cluster", n_clusters)[cluster],
-            "outcome_group": _numbered("group", n_groups)[group_of_outcome[outcome]],
-            "outcome": _numbered("outcome", n_outcomes)[outcome],
+            "cluster": numbered("cluster", n_clusters)[cluster],
+            "outcome_group": numbered("group", n_groups)[group_of_outcome[outcome]],
+            "outcome": numbered("outcome", n_outcomes)[outcome],
             "treatment": treatment + 1,
         }
     )
@@ -107,5 +107,6 @@ def simulate_outcomes(
     return SimulatedStudy(table, truth.reset_index(drop=True))
 
 
-def _numbered(stem: str, size: int) -> pd.Index:
+def numbered(stem: str, size: int) -> pd.Index:
+    """Return labels such as outcome_01, which sort in order."""
     return pd.Index([f"{stem}_{number:0{len(str(size))}}" for number in range(1, size + 1)])

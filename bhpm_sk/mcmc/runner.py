@@ -6,11 +6,11 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any, Protocol, Self
 
 import numpy as np
-from joblib import effective_n_jobs
 from numpy.typing import NDArray
 from tqdm import tqdm
 
 from bhpm_sk.mcmc.trace import Trace
+from bhpm_sk.parameters import count_threads
 
 
 class Chain(Protocol):
@@ -39,7 +39,7 @@ class Runner:
     def __init__(self, chains: Sequence[Chain], n_jobs: int | None, verbose: bool) -> None:
         self.chains = chains
         self.cpu_seconds = 0.0
-        self._threads = ThreadPoolExecutor(min(effective_n_jobs(n_jobs), len(chains)))
+        self._threads = ThreadPoolExecutor(min(count_threads(n_jobs), len(chains)))
         self._bar = tqdm(total=0, unit=" sweeps") if verbose else None
 
     def __enter__(self) -> Self:

@@ -1,49 +1,16 @@
 """The parameters that every estimator with chains takes."""
 
 import re
-from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, fields
-from numbers import Integral, Real
-from typing import Literal, Self, TypeAlias
-
-import numpy as np
-from sklearn.utils import check_random_state
+from numbers import Real
+from typing import Literal, Self
 
 from bhpm_sk.mcmc.instruction_sets import choose_instruction_set
-
-Seed: TypeAlias = int | np.random.RandomState | np.random.Generator | None
+from bhpm_sk.parameters import check_integer, count_threads
 
 MAX_CHAINS = 64
 MIN_DRAWS = 20
 _MOST_AUTOMATIC_DRAWS = 1000
-
-
-def seed_sequence(random_state: Seed) -> np.random.SeedSequence:
-    """Turn any of scikit-learn's or NumPy's ways to give a seed into one that can spawn."""
-    if isinstance(random_state, np.random.Generator):
-        return np.random.SeedSequence(int(random_state.integers(2**63)))
-    if isinstance(random_state, Integral):
-        check_integer("random_state", random_state, 0)
-        return np.random.SeedSequence(int(random_state))
-    return np.random.SeedSequence(int(check_random_state(random_state).randint(2**63, dtype="i8")))
-
-
-def check_integer(
-    name: str, value: object, low: int, high: float = np.inf, *, or_auto: bool = False
-) -> None:
-    """Refuse a parameter that is not an integer within bounds."""
-    if or_auto and isinstance(value, str) and value == "auto":
-        return
-    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
-        bounds = f"of at least {low}" if high == np.inf else f"from {low} to {high}"
-        auto = "'auto' or " if or_auto else ""
-        raise ValueError(f"{name} must be {auto}an integer {bounds}; got {value!r}.")
-
-
-def check_choice(name: str, value: object, choices: Sequence[object]) -> None:
-    """Refuse a parameter that is not one of `choices`."""
-    if not isinstance(value, Hashable) or value not in choices:
-        raise ValueError(f"{name} must be one of {list(choices)}; got {value!r}.")
 
 
 def _bytes(size: float | str) -> float:
@@ -80,8 +47,7 @@ class SamplingSettings:
         check_integer("thin", self.thin, 1)
         shortest = MIN_DRAWS * (self.thin if self.n_draws == "auto" else 1)
         check_integer("max_sweeps", self.max_sweeps, shortest)
-        if self.n_jobs is not None and (not isinstance(self.n_jobs, Integral) or not self.n_jobs):
-            raise ValueError(f"n_jobs must be None or a non-zero integer; got {self.n_jobs!r}.")
+        self.n_jobs = count_threads(self.n_jobs)
         self.instruction_set = choose_instruction_set(self.instruction_set)
 
     def capacity(self, n_parameters: int) -> int:

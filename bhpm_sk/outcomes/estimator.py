@@ -12,13 +12,14 @@ from sklearn.utils.validation import check_is_fitted
 
 from bhpm_sk.base import CountEstimator
 from bhpm_sk.mcmc import driver, export
-from bhpm_sk.mcmc.settings import SamplingSettings, Seed, check_choice, seed_sequence
+from bhpm_sk.mcmc.settings import SamplingSettings
 from bhpm_sk.outcomes import effects
 from bhpm_sk.outcomes.chains import build_chain
 from bhpm_sk.outcomes.model import POOLINGS, lay_out, specify
 from bhpm_sk.outcomes.prediction import OutcomeRows
 from bhpm_sk.outcomes.priors import OutcomePriors, check_priors
 from bhpm_sk.outcomes.table import collect_cells, find_roles
+from bhpm_sk.parameters import Seed, check_choice, seed_sequence
 from bhpm_sk.tables.columns import ColumnMap
 from bhpm_sk.tables.frames import Table, to_pandas
 

@@ -7,11 +7,11 @@ from numpy.typing import NDArray
 from bhpm_sk.mcmc.population import Draws, Population
 from bhpm_sk.mcmc.posterior import Posterior
 from bhpm_sk.outcomes.model import Model, PointMass
-from bhpm_sk.outcomes.table import Cells, Roles, encode_labels, refuse_second_groups
+from bhpm_sk.outcomes.table import Cells, Roles, encode_labels
 from bhpm_sk.predictive import CountLaw, Rows
 from bhpm_sk.tables import validation
 from bhpm_sk.tables.columns import find_column, require_column
-from bhpm_sk.tables.labels import name_some
+from bhpm_sk.tables.labels import name_some, refuse_second_groups
 
 
 class OutcomeRows(Rows):
@@ -49,7 +49,9 @@ class OutcomeRows(Rows):
             validation.refuse(unseen, roles["treatment"][0], problem, advice)
         fitted_group = cells.group_of_outcome()[codes["outcome"].clip(0)]
         moved = (codes["outcome"] >= 0) & (codes["outcome_group"] != fitted_group)
-        refuse_second_groups(labels["outcome"], moved, roles, "in fit")
+        refuse_second_groups(
+            labels["outcome"], moved, roles.get("outcome_group", [None])[0], "in fit"
+        )
 
         sizes = [max(len(column.levels), 1) for column in labels.values()]
         self.cell = np.ravel_multi_index([column.codes for column in labels.values()], sizes)

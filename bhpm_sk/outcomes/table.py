@@ -10,7 +10,15 @@ from numpy.typing import ArrayLike, NDArray
 
 from bhpm_sk.tables import validation
 from bhpm_sk.tables.columns import LABEL_ROLES, ColumnMap, assign_roles, find_column
-from bhpm_sk.tables.labels import Labels, encode, encode_columns, name_some, sum_by
+from bhpm_sk.tables.labels import (
+    Labels,
+    encode,
+    encode_columns,
+    group_of_outcome,
+    is_ordered,
+    name_some,
+    sum_by,
+)
 
 MAX_CELLS = 5_000_000
 
@@ -75,17 +83,6 @@ def encode_labels(frame: pd.DataFrame, roles: Roles, *, strict: bool) -> dict[st
     }
 
 
-def refuse_second_groups(
-    outcomes: Labels, at_fault: NDArray[np.bool_], roles: Roles, other: str
-) -> None:
-    """Raise if the marked rows put an outcome in a second group."""
-    if at_fault.any():
-        outcome = name_some(outcomes.levels[outcomes.codes[at_fault][:1]])
-        problem = f"puts the outcome {outcome} in another group than {other},"
-        advice = "Each outcome belongs to one group."
-        validation.refuse(at_fault, roles["outcome_group"][0], problem, advice)
-
-
 def collect_cells(
     frame: pd.DataFrame,
     y: ArrayLike | None,
@@ -105,9 +102,9 @@ def collect_cells(
     counts = validation.as_counts(validation.counts_of(frame, y, roles.get("count", [None])[0]))
     validation.refuse_events_without_exposure(counts, exposure, exposure_column)
 
-    outcomes, groups = labels["outcome"], labels["outcome_group"].codes
-    first_row = np.unique(outcomes.codes, return_index=True)[1][outcomes.codes]
-    refuse_second_groups(outcomes, groups != groups[first_row], roles, "an earlier row does")
+    outcomes = labels["outcome"]
+    if "outcome_group" in roles:
+        group_of_outcome(outcomes, labels["outcome_group"].codes, roles["outcome_group"][0])
 
     treatments = labels["treatment"]
     reference = _find_baseline(frame[roles["treatment"][0]], treatments.levels, baseline)
@@ -157,7 +154,7 @@ def _find_baseline(column: pd.Series, treatments: pd.Index, baseline: Hashable |
             f"Column {column.name!r} needs two treatments or more, not only {choices}."
         )
     if baseline is None:
-        if isinstance(column.dtype, pd.CategoricalDtype) and column.cat.ordered:
+        if is_ordered(column):
             baseline = column.cat.categories.tolist()[0]
         elif treatments.dtype.kind in "biuf":
             return 0
@@ -179,7 +176,7 @@ def _refuse_repeats(frame: pd.DataFrame, cell: NDArray[np.intp], roles: Roles) -
     if rows_in_cell.max() == 1:
         return
     repeats = np.flatnonzero(rows_in_cell > 1)[:10_000]
-    first = cell == cell[repeats[0]]
+    first = np.flatnonzero(cell == cell[repeats[0]])
     by_cell = frame.iloc[repeats].astype(str).groupby(cell[repeats])
     differing = by_cell.nunique(dropna=False).gt(1).any()
     used = [column for columns in roles.values() for column in columns]

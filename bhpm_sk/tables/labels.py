@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
+from bhpm_sk.tables.lookup import factorize
 from bhpm_sk.tables.validation import refuse
 
 
@@ -27,19 +28,34 @@ class Labels(NamedTuple):
         return np.where(positions < 0, -1 - np.arange(len(positions)), positions)[self.codes]
 
 
-def encode(column: pd.Series) -> Labels:
-    """Code a column, with levels in an order that does not depend on the order of rows."""
-    if isinstance(column.dtype, pd.CategoricalDtype) and not column.cat.ordered:
-        categories = pd.factorize(column.cat.categories, sort=True)[1]
-        column = column.cat.reorder_categories(categories)
-    codes, levels = pd.factorize(column, sort=True)
-    if isinstance(levels, pd.CategoricalIndex):
-        levels = levels.categories[levels.codes]
-    missing = codes < 0
-    if levels.dtype.kind == "O" and (blank := levels.astype(str).str.strip() == "").any():
-        missing |= blank[codes]
-    refuse(missing, column.name, "has no label")
-    return Labels(codes, levels.infer_objects())
+def encode(column: pd.Series, *, missing_label: str | None = None) -> Labels:
+    """Code a column, with levels in an order that does not depend on the order of rows.
+
+    Missing and blank values are refused, unless they are to get a last level of their own.
+    """
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        codes, levels = column.cat.codes.to_numpy(), column.cat.categories
+        is_level = np.zeros(len(levels) + 1, dtype=bool)
+        is_level[codes] = True
+    else:
+        codes, levels = factorize(column)
+        is_level = np.ones(len(levels) + 1, dtype=bool)
+    if levels.dtype.kind == "O":
+        is_level[:-1] &= ~levels.astype(str).str.strip().isin(["", missing_label])
+    kept = np.flatnonzero(is_level[:-1])
+    new_code = np.full(len(is_level), len(kept))
+    new_code[kept], levels = pd.factorize(levels[kept], sort=not is_ordered(column))
+    codes, levels = new_code.take(codes), pd.Index(levels.tolist(), tupleize_cols=False)
+    if codes.max(initial=-1) == len(levels):
+        if missing_label is None:
+            refuse(codes == len(levels), column.name, "has no label")
+        levels = levels.astype(object).insert(len(levels), missing_label)
+    return Labels(codes, levels)
+
+
+def is_ordered(column: pd.Series) -> bool:
+    """Tell whether the user has put a column's labels in order."""
+    return isinstance(column.dtype, pd.CategoricalDtype) and bool(column.cat.ordered)
 
 
 def refuse_near_duplicates(column: pd.Series, labels: Labels) -> None:
@@ -84,6 +100,37 @@ def encode_columns(frame: pd.DataFrame, columns: Sequence[Hashable], *, strict: 
         for column, part in zip(columns, parts, strict=True):
             refuse_near_duplicates(frame[column], part)
     return combine(parts)
+
+
+def refuse_identifiers(column: Hashable, n_labels: int, n_rows: int, role: str) -> None:
+    """Raise if a column has so many labels that it may well identify its rows."""
+    if n_rows >= 20 and n_labels > 0.7 * n_rows:
+        raise ValueError(
+            f"Column {column!r} has {n_labels:,} different values in {n_rows:,} rows, like an "
+            f"identifier, and cannot be {role}. Leave it out, or group its values."
+        )
+
+
+def group_of_outcome(
+    outcomes: Labels, groups: NDArray[np.intp], column: Hashable
+) -> NDArray[np.intp]:
+    """Return the code of each outcome's group, which must be the same in all its rows."""
+    group = np.empty(len(outcomes.levels), dtype=np.intp)
+    group[outcomes.codes[::-1]] = groups[::-1]
+    refuse_second_groups(
+        outcomes, group.take(outcomes.codes) != groups, column, "an earlier row does"
+    )
+    return group
+
+
+def refuse_second_groups(
+    outcomes: Labels, at_fault: NDArray[np.bool_], column: Hashable, other: str
+) -> None:
+    """Raise if the marked rows put an outcome in a second group."""
+    if at_fault.any():
+        outcome = name_some(outcomes.levels[outcomes.codes[at_fault][:1]])
+        problem = f"puts the outcome {outcome} in another group than {other},"
+        refuse(at_fault, column, problem, "Each outcome belongs to one group.")
 
 
 def sum_by(codes: ArrayLike, values: ArrayLike, size: int = 0) -> NDArray[np.float64]:

@@ -1,6 +1,7 @@
 """Tables from files, as people really save them."""
 
 import os
+import re
 from pathlib import Path
 from typing import Literal
 
@@ -8,10 +9,12 @@ import charset_normalizer
 import pandas as pd
 
 from bhpm_sk.tables.columns import LABEL_ROLES, NUMBER_ROLES, standard_name
+from bhpm_sk.tables.dates import from_sas_days
 from bhpm_sk.tables.grid import split_text, take_header
 from bhpm_sk.tables.values import parse_columns
 
 _SPREADSHEETS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
+_SAS_DATE_FORMAT = re.compile("DATE|(YYMMDD|DDMMYY|MMDDYY)[BCDNPS]?|(E|B|IS)8601DA")
 
 
 def read_table(
@@ -21,7 +24,7 @@ def read_table(
     decimal: Literal[".", ","] | None = None,
     encoding: str | None = None,
 ) -> pd.DataFrame:
-    """Read a table from text, Excel or Parquet.
+    """Read a table from text, Excel, Parquet or SAS transport (version 5).
 
     Text may be separated by commas, semicolons, tabs, bars or, as R writes it, spaces.
     Blank rows, titles above the header and R's row names are dropped. Labels such as
@@ -32,7 +35,7 @@ def read_table(
     Parameters
     ----------
     path : str or path-like
-        A local file. Its suffix tells spreadsheets and Parquet from text.
+        A local file. Its suffix tells the other formats from text.
     sheet : str or int, optional
         The worksheet, needed if several hold data.
     decimal : {".", ","}, optional
@@ -55,6 +58,8 @@ def read_table(
     try:
         if path.suffix.lower() in (".parquet", ".pq"):
             return _with_standard_headers(_read_parquet(path))
+        if path.suffix.lower() in (".xpt", ".xport"):
+            return _with_standard_headers(_read_sas_transport(path, encoding))
         if path.suffix.lower() in _SPREADSHEETS:
             cells, separator = _read_sheet(path, sheet), None
         else:
@@ -77,6 +82,20 @@ def _read_parquet(path: Path) -> pd.DataFrame:
     table = pd.read_parquet(path)
     # A frame saved after `groupby` keeps its labels in the index.
     return table.reset_index(drop=all(name is None for name in table.index.names))
+
+
+def _read_sas_transport(path: Path, encoding: str | None) -> pd.DataFrame:
+    with pd.read_sas(path, format="xport", iterator=True, encoding=None) as reader:
+        table, fields = reader.read(), reader.fields
+    for name, field in zip(table.columns, fields, strict=True):
+        if field["ntype"] == "char":
+            text = _decode(b"\n".join(v.replace(b"\n", b" ") for v in table[name]), encoding)
+            table[name] = pd.Series(text.split("\n")).replace("", None)
+            continue
+        table[name] = table[name].mask(table[name].abs() < 1e-70, 0)  # pandas misreads zero
+        if _SAS_DATE_FORMAT.fullmatch(field["nform"].decode().upper()):
+            table[name] = from_sas_days(table[name])
+    return table
 
 
 def _read_sheet(path: Path, sheet: str | int | None) -> pd.DataFrame:

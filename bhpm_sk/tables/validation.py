@@ -1,6 +1,7 @@
 """Checks on numeric columns, with errors that name the column and the rows at fault."""
 
 from collections.abc import Hashable
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -10,17 +11,31 @@ MAX_COUNT = 1e12
 EXPOSURE_RANGE = (1e-30, 1e30)
 
 
-def name_rows(at_fault: ArrayLike) -> str:
-    """Describe the first rows of a mask, as in 'rows 3, 8 (counting from 0)'."""
-    rows = np.flatnonzero(at_fault)
+def name_rows(rows: NDArray[np.intp]) -> str:
+    """Describe the first of some positions, as in 'rows 3, 8 (counting from 0)'."""
     more = f" and {len(rows) - 5} more" if len(rows) > 5 else ""
     return f"row{'s' * (len(rows) > 1)} {', '.join(map(str, rows[:5]))}{more} (counting from 0)"
+
+
+@dataclass(eq=False)
+class RowError(ValueError):
+    """Bad values, told by position: the values themselves could identify a patient."""
+
+    rows: NDArray[np.intp]
+    column: Hashable
+    problem: str
+    advice: str = ""
+    table: str = ""
+
+    def __str__(self) -> str:
+        where = f"Column {self.column!r}" + (f" of the {self.table} table" if self.table else "")
+        return f"{where} {self.problem} in {name_rows(self.rows)}. {self.advice}".strip()
 
 
 def refuse(at_fault: ArrayLike, column: Hashable, problem: str, advice: str = "") -> None:
     """Raise if any row is at fault."""
     if np.any(at_fault):
-        raise ValueError(f"Column {column!r} {problem} in {name_rows(at_fault)}. {advice}".strip())
+        raise RowError(np.flatnonzero(at_fault), column, problem, advice)
 
 
 def as_numbers(column: pd.Series, *, allow_missing: bool = False) -> NDArray[np.float64]:

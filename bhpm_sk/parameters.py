@@ -1,0 +1,51 @@
+"""Checking and resolving the parameters that users pass."""
+
+import os
+from collections.abc import Hashable, Sequence
+from numbers import Integral
+from typing import TypeAlias
+
+import numpy as np
+from joblib import cpu_count
+from sklearn.utils import check_random_state
+
+Seed: TypeAlias = int | np.random.RandomState | np.random.Generator | None
+
+
+def seed_sequence(random_state: Seed) -> np.random.SeedSequence:
+    """Turn any of scikit-learn's or NumPy's ways to give a seed into one that can spawn."""
+    if isinstance(random_state, np.random.Generator):
+        return np.random.SeedSequence(int(random_state.integers(2**63)))
+    if isinstance(random_state, Integral):
+        check_integer("random_state", random_state, 0)
+        return np.random.SeedSequence(int(random_state))
+    return np.random.SeedSequence(int(check_random_state(random_state).randint(2**63, dtype="i8")))
+
+
+def check_integer(
+    name: str, value: object, low: int, high: float = np.inf, *, or_auto: bool = False
+) -> None:
+    """Refuse a parameter that is not an integer within bounds."""
+    if or_auto and isinstance(value, str) and value == "auto":
+        return
+    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
+        bounds = f"of at least {low}" if high == np.inf else f"from {low} to {high}"
+        auto = "'auto' or " if or_auto else ""
+        raise ValueError(f"{name} must be {auto}an integer {bounds}; got {value!r}.")
+
+
+def check_choice(name: str, value: object, choices: Sequence[object]) -> None:
+    """Refuse a parameter that is not one of `choices`."""
+    if not isinstance(value, Hashable) or value not in choices:
+        raise ValueError(f"{name} must be one of {list(choices)}; got {value!r}.")
+
+
+def count_threads(n_jobs: int | None) -> int:
+    """Resolve `n_jobs` for threads of our own, whatever backend joblib has."""
+    if n_jobs is not None and (not isinstance(n_jobs, Integral) or not n_jobs):
+        raise ValueError(f"n_jobs must be None or a non-zero integer; got {n_jobs!r}.")
+    if n_jobs is None or n_jobs > 0:
+        return n_jobs or 1
+    # joblib and Dask tell each of their workers its share of the cores in this way.
+    share = os.environ.get("OMP_NUM_THREADS", "")
+    return max((int(share) if share.isdigit() else cpu_count()) + 1 + n_jobs, 1)
