@@ -46,20 +46,24 @@ cdef class Keys:
             return length != other.length(j)
         # Up to 16 bytes, the hash and the first 8 determine the rest.
         if length <= 16:
-            return memcmp(self.text + self.offset[i], other.text + other.offset[j], 8)
-        return memcmp(self.text + self.offset[i], other.text + other.offset[j], length)
+            return memcmp(self.text + self.offset[i], other.text + other.offset[j], 8) != 0
+        return memcmp(self.text + self.offset[i], other.text + other.offset[j], length) != 0
 
 
 cdef inline uint64_t hash_of(const char* text, Py_ssize_t length) noexcept nogil:
     cdef uint64_t result = length, word
     cdef Py_ssize_t i
-    for i in range(length if length < 8 else 0):
-        result = result << 8 | <unsigned char>text[i]
-    for i in range((length + 7) // 8 if length >= 8 else 0):
-        memcpy(&word, text + min(8 * i, length - 8), 8)
+    if length < 8:
+        for i in range(length):
+            result = result << 8 | <unsigned char>text[i]
+        return result
+    for i in range(0, length - 8, 8):
+        memcpy(&word, text + i, 8)
         result = (result ^ word) * GOLDEN
         result ^= result >> 29
-    return result
+    memcpy(&word, text + length - 8, 8)
+    result ^= word
+    return result ^ result >> 32
 
 
 @cython.final
@@ -90,7 +94,7 @@ cdef class KeyIndex:
             slot = (slot + 1) & (self.table.shape[0] - 1)
         return slot
 
-    def find(self, Keys wanted, int[::1] found_out):
+    def find(self, Keys wanted, cython.integral[::1] found_out):
         """Write each wanted key's first position among the known ones, or -1."""
         cdef Py_ssize_t i, guess, n = found_out.shape[0]
         cdef Keys known = self.known

@@ -45,7 +45,11 @@ def encode(column: pd.Series, *, missing_label: str | None = None) -> Labels:
     kept = np.flatnonzero(is_level[:-1])
     new_code = np.full(len(is_level), len(kept))
     new_code[kept], levels = pd.factorize(levels[kept], sort=not is_ordered(column))
-    codes, levels = new_code.take(codes), pd.Index(levels.tolist(), tupleize_cols=False)
+    levels = pd.Index(levels.tolist(), tupleize_cols=False)
+    is_unchanged = is_level[:-1].all() and (np.diff(new_code) == 1).all()
+    if is_unchanged and codes.min(initial=0) >= 0:
+        return Labels(codes.astype(np.intp, copy=False), levels)
+    codes = new_code.take(codes)
     if codes.max(initial=-1) == len(levels):
         if missing_label is None:
             refuse(codes == len(levels), column.name, "has no label")
