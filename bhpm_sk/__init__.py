@@ -20,6 +20,8 @@ from bhpm_sk.records import (
     PersonTimeAggregator,
     PropensityStrata,
 )
+from bhpm_sk.regression import HierarchicalPoissonRegressor, RegressionPriors
+from bhpm_sk.shrinkage import GammaPoissonShrinkage
 from bhpm_sk.tables import read_table
 
 __version__ = version("bhpm_sk")
@@ -27,11 +29,14 @@ __version__ = version("bhpm_sk")
 __all__ = [
     "BayesianHierarchicalPoisson",
     "CountAggregator",
+    "GammaPoissonShrinkage",
+    "HierarchicalPoissonRegressor",
     "OutcomePriors",
     "PartitionedRecords",
     "PatientRecords",
     "PersonTimeAggregator",
     "PropensityStrata",
+    "RegressionPriors",
     "available_instruction_sets",
     "read_table",
 ]

@@ -13,11 +13,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from bhpm_sk.mcmc import draw_statistics, export
 from bhpm_sk.mcmc.posterior import Posterior, chunks
-from bhpm_sk.parameters import Seed, check_choice, check_integer, seed_sequence
+from bhpm_sk.parameters import Seed, check_choice, check_integer, check_size, seed_sequence
 from bhpm_sk.predictive import CountLaw, Rows, poisson_log_pmf
 from bhpm_sk.tables import validation
-from bhpm_sk.tables.frames import Table
+from bhpm_sk.tables.frames import Table, is_table
 from bhpm_sk.tables.labels import sum_by
+from bhpm_sk.tables.positions import as_frame
 
 
 class CountEstimator(RegressorMixin, BaseEstimator, ABC):
@@ -29,6 +30,7 @@ class CountEstimator(RegressorMixin, BaseEstimator, ABC):
 
     _posterior: Posterior
     _prediction_seed: int
+    _was_fitted_on_array: bool
     crude_rate_: float
 
     @abstractmethod
@@ -143,13 +145,24 @@ class CountEstimator(RegressorMixin, BaseEstimator, ABC):
         -------
         ndarray of shape (n_draws, n_rows)
         """
-        check_integer("n_draws", n_draws, 1)
         rows = self._fitted_rows(X)
-        export.check_export_size("The draws", (n_draws, len(rows)), "Ask for fewer.")
+        return self._sample(rows, np.arange(len(rows)), n_draws, random_state)
+
+    def _sample(
+        self,
+        rows: Rows,
+        selected: NDArray[np.intp],
+        n_draws: int,
+        random_state: Seed,
+        factor: ArrayLike = 1,
+    ) -> NDArray[np.int64]:
+        """Draw counts for the selected rows, with their rates multiplied by `factor`."""
+        check_integer("n_draws", n_draws, 1)
+        check_size("The draws", (n_draws, len(rows)), "Ask for fewer.")
         rng = np.random.default_rng(seed_sequence(random_state))
         samples = np.resize(rng.permutation(rows.n_samples), n_draws)
-        counts = np.empty((n_draws, len(rows)), dtype=np.int64)
-        for chunk, law in _laws(rows, np.arange(len(rows)), rows.exposure):
+        counts = np.empty((n_draws, len(selected)), dtype=np.int64)
+        for chunk, law in _laws(rows, selected, rows.exposure[selected] * factor):
             counts[:, chunk] = law.take(slice(None), samples).sample(rng).T
         return counts
 
@@ -195,7 +208,7 @@ class CountEstimator(RegressorMixin, BaseEstimator, ABC):
         """
         rows = self._fitted_rows(X)
         weights = _weights(sample_weight, len(rows))
-        examples, cell = _distinct(rows.cell, weights)
+        examples, cell = _distinct(rows.cell if rows.add_up else np.arange(len(rows)), weights)
         counts = sum_by(cell, rows.counts(y))
         exposure = sum_by(cell, rows.exposure)
         gains = _log_predictive(rows, examples, counts, exposure)
@@ -215,7 +228,9 @@ class CountEstimator(RegressorMixin, BaseEstimator, ABC):
         pandas.DataFrame
             ``variable``, its labels, and ``mean, sd, median, hdi_low, hdi_high, mcse, ess,
             r_hat``. The quantiles and the rank-normalised ``r_hat`` come from the stored
-            draws, the rest from every sweep.
+            draws, the rest from every sweep. Where a parameter has no posterior mean, as
+            ``dispersion`` has none, ``mean`` repeats the median and ``sd`` is half the width
+            of the central 68% interval.
         """
         check_is_fitted(self)
         return self._posterior.summary(prob)
@@ -245,11 +260,14 @@ class CountEstimator(RegressorMixin, BaseEstimator, ABC):
     def _groups_by_row(self, rows: Rows, y: ArrayLike | None) -> dict[str, NDArray[Any]]:
         counts = rows.counts(y)
         shape = (len(rows), rows.n_samples)
-        export.check_export_size("The draws by row", (2, *shape), "Pass fewer rows.")
+        check_size("The draws by row", (2, *shape), "Pass fewer rows.")
         log_likelihood, replicates = np.empty(shape), np.empty(shape, dtype=np.int64)
         rng = np.random.default_rng(self._prediction_seed)
         for chunk, law in _laws(rows, np.arange(len(rows)), rows.exposure):
-            log_likelihood[chunk] = law.log_pmf(counts[chunk])
+            selected = np.arange(chunk.start, chunk.stop)
+            log_likelihood[chunk] = rows.log_likelihood(
+                selected, counts[chunk], rows.exposure[chunk]
+            )
             replicates[chunk] = law.sample(rng)
         return {
             "observed_data": counts,
@@ -261,10 +279,22 @@ class CountEstimator(RegressorMixin, BaseEstimator, ABC):
         check_is_fitted(self)
         return self._rows(X)
 
+    def _frame_as_fitted(self, X: Table) -> pd.DataFrame:
+        """Match columns by position if either `X` or the fitted table had no names."""
+        frame = as_frame(X)
+        if is_table(X) and not self._was_fitted_on_array:
+            return frame
+        if frame.shape[1] != self.n_features_in_:
+            raise ValueError(
+                f"X has {frame.shape[1]} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input."
+            )
+        return frame.set_axis(getattr(self, "feature_names_in_", range(frame.shape[1])), axis=1)
+
     def _note_training_data(self, columns: pd.Index, events: float, exposure: float) -> None:
         self.n_features_in_ = len(columns)
         self.__dict__.pop("feature_names_in_", None)
-        if all(isinstance(column, str) for column in columns):
+        if len(columns) and all(isinstance(column, str) for column in columns):
             self.feature_names_in_ = columns.to_numpy(dtype=object)
         # Without any events, half of one keeps the score finite.
         self.crude_rate_ = float((events or 0.5) / exposure)
@@ -286,8 +316,9 @@ def _log_predictive(
 ) -> NDArray[np.float64]:
     first, copies = _distinct(rows.cell[selected], exposure, counts)
     result = np.empty(len(first))
-    for chunk, law in _laws(rows, selected[first], exposure[first]):
-        log_pmf = law.log_pmf(counts[first[chunk]])
+    for chunk in chunks(len(first), rows.n_samples):
+        own = first[chunk]
+        log_pmf = rows.log_likelihood(selected[own], counts[own], exposure[own])
         peak = log_pmf.max(axis=1)
         result[chunk] = peak + np.log(np.exp(log_pmf - peak[:, None]).mean(axis=1))
     return result[copies]

@@ -8,9 +8,14 @@ compiled_once = {
   'mcmc': ['_cpu', '_diagnostics'],
   'records': ['_arrange', '_sweep'],
 }
-compiled_per_instruction_set = {'mcmc': ['_kernels'], 'outcomes': ['_sampler']}
+compiled_per_instruction_set = {
+  'mcmc': ['_kernels'],
+  'outcomes': ['_sampler'],
+  'regression': ['_regression'],
+  'shrinkage': ['_marginal'],
+}
 
-foreach package : ['tables', 'mcmc', 'outcomes', 'records', 'datasets']
+foreach package : ['tables', 'mcmc', 'outcomes', 'regression', 'shrinkage', 'records', 'datasets']
   destination = 'bhpm_sk' / package
   install_subdir(
     package,

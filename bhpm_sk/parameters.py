@@ -2,14 +2,18 @@
 
 import os
 from collections.abc import Hashable, Sequence
-from numbers import Integral
-from typing import TypeAlias
+from numbers import Integral, Real
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 from joblib import cpu_count
+from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 
 Seed: TypeAlias = int | np.random.RandomState | np.random.Generator | None
+Priors = TypeVar("Priors", bound=BaseEstimator)
+
+MAX_ARRAY_BYTES = 8e9
 
 
 def seed_sequence(random_state: Seed) -> np.random.SeedSequence:
@@ -49,3 +53,28 @@ def count_threads(n_jobs: int | None) -> int:
     # joblib and Dask tell each of their workers its share of the cores in this way.
     share = os.environ.get("OMP_NUM_THREADS", "")
     return max((int(share) if share.isdigit() else cpu_count()) + 1 + n_jobs, 1)
+
+
+def check_priors(priors: object, kind: type[Priors]) -> Priors:
+    """Return valid priors, the defaults for None. Only a default may be None."""
+    if priors is None:
+        return kind()
+    if not isinstance(priors, kind):
+        raise TypeError(f"priors must be {kind.__name__}(...) or None; got {priors!r}.")
+    for name, value in priors.get_params().items():
+        is_location = name.endswith("_mean") and not name.startswith("rate")
+        low, high = (-100, 100) if is_location else (1e-6, 1e6)
+        is_valid = isinstance(value, Real) and low <= float(value) <= high
+        if not is_valid and not (value is None and getattr(kind, name) is None):
+            raise ValueError(f"priors.{name} must be from {low:g} to {high:g}; got {value!r}.")
+    return priors
+
+
+def check_size(what: str, shape: Sequence[int], advice: str) -> None:
+    """Refuse to build an array of floats that would exhaust an ordinary machine."""
+    size = 8 * np.prod(shape, dtype=float)
+    if size > MAX_ARRAY_BYTES:
+        raise ValueError(
+            f"{what} would take {size / 1e9:.0f} GB, above the limit of "
+            f"{MAX_ARRAY_BYTES / 1e9:.0f} GB. {advice}"
+        )

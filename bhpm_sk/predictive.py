@@ -3,13 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import gammaln, xlogy
 
+from bhpm_sk.mcmc.instruction_sets import load_build
 from bhpm_sk.tables import validation
 
 _LARGEST_POISSON_MEAN = 1e18  # NumPy draws 64-bit integers
@@ -23,28 +24,66 @@ def poisson_log_pmf(counts: ArrayLike, mean: ArrayLike) -> NDArray[np.float64]:
 
 @dataclass(frozen=True)
 class CountLaw:
-    """The distribution of each row's count under each posterior sample: [row, sample]."""
+    """The distribution of each row's count under each posterior sample.
+
+    It is Poisson or, with a dispersion, negative binomial, apart from any structural zeros.
+    Every field broadcasts to [row, sample].
+    """
 
     log_rate: NDArray[np.float64]
-    exposure: NDArray[np.float64]  # a column
+    exposure: NDArray[np.float64]
+    dispersion: NDArray[np.float64] | None = None
+    zero_prob: NDArray[np.float64] | None = None
 
-    def take(self, rows: slice, samples: slice | NDArray[np.intp]) -> Self:
+    def take(self, rows: slice | NDArray[np.intp], samples: slice | NDArray[np.intp]) -> Self:
         """Select rows and samples."""
-        return type(self)(self.log_rate[rows, samples], self.exposure[rows])
+
+        def part(values: NDArray[np.float64] | None) -> Any:
+            if values is None:
+                return None
+            values = values[rows] if len(values) > 1 else values
+            return values[:, samples] if values.shape[1] > 1 else values
+
+        return type(self)(*map(part, vars(self).values()))
+
+    def _mean_at_risk(self) -> NDArray[np.float64]:
+        return self.exposure * np.exp(self.log_rate.clip(max=600))
 
     def mean(self) -> NDArray[np.float64]:
         """Return the expected counts."""
-        return self.exposure * np.exp(self.log_rate.clip(max=600))
+        mean = self._mean_at_risk()
+        return mean if self.zero_prob is None else mean * (1 - self.zero_prob)
 
     def log_pmf(self, counts: NDArray[np.float64]) -> NDArray[np.float64]:
         """Return the log probabilities of one count per row."""
-        counts = counts[:, None]
-        constant = xlogy(counts, self.exposure) - gammaln(counts + 1)
-        return np.asarray(counts * self.log_rate - self.mean() + constant)
+        y, mean = counts[:, None], self._mean_at_risk()
+        log_pmf = y * self.log_rate + (xlogy(y, self.exposure) - gammaln(y + 1))
+        if self.dispersion is None:
+            log_pmf -= mean
+        else:
+            log_pmf -= (y + self.dispersion) * np.log1p(mean / self.dispersion)
+            log_pmf += log_rising(counts, self.dispersion)
+        if self.zero_prob is not None:
+            zero_prob, is_zero = np.broadcast_to(self.zero_prob, log_pmf.shape), counts == 0
+            log_pmf += np.log1p(-self.zero_prob)
+            log_pmf[is_zero] = np.log(zero_prob[is_zero] + np.exp(log_pmf[is_zero]))
+        return log_pmf
 
     def sample(self, rng: np.random.Generator) -> NDArray[np.int64]:
         """Draw one count for each row and sample."""
-        return rng.poisson(self.mean().clip(max=_LARGEST_POISSON_MEAN))
+        mean = self._mean_at_risk()
+        if self.dispersion is not None:
+            mean = mean * rng.standard_gamma(self.dispersion, mean.shape) / self.dispersion
+        if self.zero_prob is not None:
+            mean = mean * (rng.random(mean.shape) >= self.zero_prob)
+        return rng.poisson(mean.clip(max=_LARGEST_POISSON_MEAN))
+
+
+def log_rising(counts: NDArray[np.float64], shape: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Return log[Gamma(shape + count) / (Gamma(shape) shape^count)], by [count, shape]."""
+    distinct, position = np.unique(counts, return_inverse=True)
+    kernels = load_build("bhpm_sk.mcmc._kernels")
+    return kernels.log_rising(distinct, np.ascontiguousarray(shape).ravel()).T[position]
 
 
 class Rows(ABC):
@@ -57,11 +96,12 @@ class Rows(ABC):
     exposure
         For each row.
     cell
-        Rows with the same code share their rate, and add up in a score.
+        Rows with the same code share their rate and, if `add_up`, are one row to a score.
     n_samples
         The number of posterior samples.
     """
 
+    add_up: ClassVar[bool] = True
     frame: pd.DataFrame
     count_column: Hashable | None
     exposure_column: Hashable | None
@@ -81,6 +121,12 @@ class Rows(ABC):
     @abstractmethod
     def law(self, rows: NDArray[np.intp], exposure: NDArray[np.float64]) -> CountLaw:
         """Return the law of some rows' counts, were their exposure as given."""
+
+    def log_likelihood(
+        self, rows: NDArray[np.intp], counts: NDArray[np.float64], exposure: NDArray[np.float64]
+    ) -> NDArray[np.float64]:
+        """Return the log probabilities of some rows' counts, by row and sample."""
+        return self.law(rows, exposure).log_pmf(counts)
 
     @abstractmethod
     def typical_rate(self, rows: NDArray[np.intp]) -> NDArray[np.float64]:

@@ -27,3 +27,15 @@ def test_confounding_by_age(monkeypatch):
 def test_trial_from_adam(monkeypatch, reference_data):
     signals = run("trial_from_adam.py", monkeypatch, reference_data / "cdisc_pilot")["signals"]
     assert (signals["outcome"] == "APPLICATION SITE PRURITUS").sum() == 2
+
+
+def test_missing_visits(monkeypatch, reference_data):
+    for arguments in ([], [reference_data / "gp_visits" / "gp_visits.csv"]):
+        result = run("missing_visits.py", monkeypatch, *arguments)
+        assert list(result["scores"].values()) == sorted(result["scores"].values())
+        assert len(result["imputed"]) == 5
+
+
+def test_hospital_rates(monkeypatch):
+    errors = list(run("hospital_rates.py", monkeypatch)["errors"].values())
+    assert errors == sorted(errors, reverse=True)

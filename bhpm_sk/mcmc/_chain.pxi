@@ -21,6 +21,23 @@ def workspace(Py_ssize_t n_rows, Py_ssize_t size):
 
 
 @cython.final
+cdef class Objects:
+    """A list that can be read without the GIL."""
+
+    cdef readonly tuple items
+    cdef size_t[::1] addresses
+    cdef Py_ssize_t size
+
+    def __init__(self, items):
+        self.items = tuple(items)
+        self.addresses = np.array([id(item) for item in self.items], dtype=np.uintp)
+        self.size = len(self.items)
+
+    cdef inline void* at(self, Py_ssize_t i) noexcept nogil:
+        return <void*>self.addresses[i]
+
+
+@cython.final
 cdef class Context:
     """What all the moves of one chain share."""
 
@@ -76,6 +93,10 @@ cdef class Chain:
 
     cdef void sweep(self) noexcept nogil:
         """Update every variable once."""
+
+    def refresh(self):
+        """Take note of a `state` that was set from outside."""
+        self.prepare()
 
     def cancel(self):
         """Make a run in another thread return after its current sweep."""

@@ -102,26 +102,40 @@ cdef inline void find_modes(
         block.mode[i] = crude[i] + offset[i]
 
 
+cdef inline void fit_proposals(Block* block, Proposals* proposals, Py_ssize_t size) noexcept nogil:
+    cdef Py_ssize_t i
+    find_modes(block, block.mean, block.precision, size)
+    for i in range(size):
+        proposals.centre[i] = block.mode[i]
+        proposals.curvature[i] = block.information[i] + <float>block.precision[i]
+
+
+cdef inline void locate(Proposals* proposals, const double* old, Py_ssize_t size) noexcept nogil:
+    """Scale logistics to about the given curvatures, and find the old values in them."""
+    cdef Py_ssize_t i
+    cdef double tail
+    for i in range(size):
+        proposals.inverse_scale[i] = sqrtf(proposals.curvature[i]) * <float>(1 / 0.57)
+    for i in range(size):
+        proposals.old_distance[i] = fabs(old[i] - proposals.centre[i]) * proposals.inverse_scale[i]
+        tail = 1 + exp(-proposals.old_distance[i])
+        proposals.old_inverse_factor[i] = tail * tail
+
+
 cdef inline void propose(
     Random* random, Proposals* proposals, const double* current, Py_ssize_t size
 ) noexcept nogil:
-    """Draw from logistics with the given centres and about the given curvatures."""
+    """Draw from logistics with the given centres and curvatures."""
     cdef Py_ssize_t i
-    cdef double u, tail
+    cdef double u
     fill_uniform(random, size, proposals.value)
     fill_uniform(random, size, proposals.threshold)
-    for i in range(size):
-        proposals.inverse_scale[i] = sqrtf(proposals.curvature[i]) * <float>(1 / 0.57)
+    locate(proposals, current, size)
     for i in range(size):
         u = proposals.value[i]
         proposals.new_factor[i] = u * (1 - u)
         proposals.value[i] = proposals.centre[i] + log(u / (1 - u)) / proposals.inverse_scale[i]
-    for i in range(size):
-        proposals.old_distance[i] = (
-            fabs(current[i] - proposals.centre[i]) * proposals.inverse_scale[i])
-        tail = 1 + exp(-proposals.old_distance[i])
-        proposals.old_inverse_factor[i] = tail * tail
-        proposals.threshold[i] *= proposals.new_factor[i] * tail * tail
+        proposals.threshold[i] *= u * (1 - u) * proposals.old_inverse_factor[i]
 
 
 cdef inline double log_prior(Block* block, Py_ssize_t i, double t) noexcept nogil:
@@ -150,10 +164,7 @@ cdef inline void update_log_rates(
         used = min(total - start, <Py_ssize_t>BLOCK)
         size = whole_vectors(used)
         load(&block, conditionals, value, start, used)
-        find_modes(&block, block.mean, block.precision, size)
-        for i in range(size):
-            proposals.centre[i] = block.mode[i]
-            proposals.curvature[i] = block.information[i] + <float>block.precision[i]
+        fit_proposals(&block, &proposals, size)
         propose(random, &proposals, block.value, size)
         for i in range(size):
             gain[i] = log_density(&block, i, proposals.value[i]) - proposals.old_distance[i]

@@ -1,7 +1,7 @@
 """The vector kernels on whole arrays, for Python. Compiled once per instruction set."""
 from bhpm_sk.mcmc._conditional cimport Conditionals, update_log_rates
 from bhpm_sk.mcmc._random cimport STREAMS, Random, fill_uniform, seed_random
-from bhpm_sk.mcmc._vector_math cimport exp, log, log_gamma
+from bhpm_sk.mcmc._vector_math cimport exp, fill_log_rising, log, log_gamma
 
 import numpy as np
 
@@ -14,6 +14,16 @@ def elementary_functions(const double[::1] x):
         out[0, i] = exp(x[i])
         out[1, i] = log(x[i])
         out[2, i] = log_gamma(x[i])
+    return np.asarray(out)
+
+
+def log_rising(const double[::1] counts, const double[::1] shapes):
+    """Return `fill_log_rising` with a row per shape."""
+    cdef double[:, ::1] out = np.empty((shapes.shape[0], counts.shape[0]))
+    cdef Py_ssize_t i
+    with nogil:
+        for i in range(shapes.shape[0] if counts.shape[0] else 0):
+            fill_log_rising(&counts[0], shapes[i], counts.shape[0], &out[i, 0])
     return np.asarray(out)
 
 

@@ -57,17 +57,72 @@ cdef inline double log(double x) noexcept nogil:
     return k * 0.6931471805599453 + s * (even + s2 * odd)
 
 
+cdef inline double log1p(double x) noexcept nogil:
+    """log(1 + x), also where rounding 1 + x loses most of x."""
+    cdef double rounded = 1 + x
+    return log(rounded) + (x - (rounded - 1)) / rounded
+
+
+cdef inline double stirling_series(double z) noexcept nogil:
+    """log Gamma(z) - (z - 1/2) log z + z - log(2 pi) / 2, accurate from 8 on."""
+    cdef double inverse = 1 / z
+    cdef double w = inverse * inverse
+    return inverse * (1 / 12. - w * (1 / 360. - w * (1 / 1260. - w * (
+        1 / 1680. - w * (1 / 1188. - w * (691 / 360360. - w * (1 / 156.)))))))
+
+
 cdef inline double log_gamma(double x) noexcept nogil:
     """log Gamma(x) for 0 < x < 1e30. libm's writes to a global, which threads fight over."""
-    # Stirling's series is accurate from 8 on, and Gamma(x + 8) = rising * Gamma(x).
+    # Gamma(x + 8) = rising * Gamma(x)
     cdef double outer = x * (x + 7)
     cdef double rising = outer * (outer + 6) * (outer + 10) * (outer + 12)
     cdef double z = x + 8
-    cdef double inverse = 1 / z
-    cdef double w = inverse * inverse
-    cdef double series = 1 / 12. - w * (1 / 360. - w * (1 / 1260. - w * (
-        1 / 1680. - w * (1 / 1188. - w * (691 / 360360. - w * (1 / 156.))))))
-    return (z - 0.5) * log(z) - z + 0.9189385332046728 + inverse * series - log(rising)
+    return (z - 0.5) * log(z) - z + 0.9189385332046728 + stirling_series(z) - log(rising)
+
+
+cdef inline void fill_log_rising(
+    const double* count, double shape, Py_ssize_t size, double* out
+) noexcept nogil:
+    """log[Gamma(shape + count) / (Gamma(shape) shape^count)], accurate for any shape."""
+    cdef Py_ssize_t i
+    cdef double at_zero, log_shape = log(shape)
+    if shape < 8:
+        at_zero = log_gamma(shape)
+        for i in range(size):
+            out[i] = log_gamma(shape + count[i]) - at_zero - count[i] * log_shape
+        return
+    at_zero = stirling_series(shape)
+    for i in range(size):
+        out[i] = (
+            (shape + count[i] - 0.5) * log1p(count[i] / shape) - count[i]
+            + stirling_series(shape + count[i]) - at_zero
+        )
+
+
+cdef inline double dot(const double* a, const double* b, Py_ssize_t size) noexcept nogil:
+    """Add in lanes, since a compiler may not reorder one running sum."""
+    cdef double lanes[16]
+    cdef double total = 0
+    cdef Py_ssize_t i, lane, whole = size & -16
+    if whole:
+        for lane in range(16):
+            lanes[lane] = a[lane] * b[lane]
+        for i in range(16, whole, 16):
+            for lane in range(16):
+                lanes[lane] += a[i + lane] * b[i + lane]
+        for lane in range(4):
+            total += (lanes[lane] + lanes[lane + 4]) + (lanes[lane + 8] + lanes[lane + 12])
+    for i in range(whole, size):
+        total += a[i] * b[i]
+    return total
+
+
+cdef inline void add_multiple(
+    double factor, const double* values, Py_ssize_t size, double* out
+) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(size):
+        out[i] += factor * values[i]
 
 
 # Single precision fills twice the lanes. It only ever shapes proposals, where an error

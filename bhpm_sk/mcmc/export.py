@@ -1,28 +1,17 @@
 """Draws as xarray and ArviZ objects. Both libraries are imported only when used."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bhpm_sk.mcmc.posterior import Posterior
+from bhpm_sk.mcmc.posterior import Posterior, chunks
+from bhpm_sk.parameters import check_size
 
 if TYPE_CHECKING:
     import xarray as xr
-
-MAX_EXPORT_BYTES = 8e9
-
-
-def check_export_size(what: str, shape: Sequence[int], advice: str) -> None:
-    """Refuse to build an array of floats that would exhaust an ordinary machine."""
-    size = 8 * np.prod(shape, dtype=float)
-    if size > MAX_EXPORT_BYTES:
-        raise ValueError(
-            f"{what} would take {size / 1e9:.0f} GB, above the limit of "
-            f"{MAX_EXPORT_BYTES / 1e9:.0f} GB. {advice}"
-        )
 
 
 def _coordinate(labels: pd.Index) -> NDArray[Any]:
@@ -45,13 +34,17 @@ def labelled_draws(
     dims = [key for key in levels if key in codes and key not in implied]
     n_chains, n_draws, _ = posterior.draws.shape
     shape = (n_chains, n_draws, *(len(levels[key]) for key in dims))
-    check_export_size(f"The draws of {name}", shape, "Use summary(), or lower max_memory.")
+    check_size(f"The draws of {name}", shape, "Use summary(), or lower max_memory.")
 
     values = np.full(shape, np.nan)
     members = np.flatnonzero(variable.reported)
-    cells = np.ravel_multi_index([codes[key][members] for key in dims], shape[2:]) if dims else [0]
-    for chain, draws in enumerate(posterior.draws):
-        values[chain].reshape(n_draws, -1)[:, cells] = draws[:, variable.span.start + members]
+    cells = (
+        np.ravel_multi_index([codes[key][members] for key in dims], shape[2:]) if dims else members
+    )
+    for some in chunks(len(members), posterior.n_samples):
+        values.reshape(posterior.n_samples, -1)[:, cells[some]] = posterior.samples(
+            name, members[some]
+        ).T
 
     coords: dict[str, Any] = {"chain": np.arange(n_chains), "draw": np.arange(n_draws)}
     coords |= {key: _coordinate(levels[key]) for key in dims}

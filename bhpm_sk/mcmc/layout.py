@@ -14,7 +14,9 @@ Codes: TypeAlias = Mapping[str, NDArray[np.intp]]
 class Variable:
     """A model variable, with a member for each combination of its keys that occurs.
 
-    Members are sorted by the keys, in order. `reported` marks those that users see.
+    Members are sorted by the keys, in order. `reported` marks those that users see. `labels`
+    holds their entries in the label columns of a summary, by default their keys' labels.
+    A variable `is_logged` if the state holds its logarithm, because it has no posterior mean.
     """
 
     def __init__(self, name: str, start: int, sizes: Mapping[str, int], rows: Codes) -> None:
@@ -24,6 +26,8 @@ class Variable:
         self.size = len(self._members)
         self.span = slice(start, start + self.size)
         self.reported = np.ones(self.size, dtype=bool)
+        self.labels: Mapping[str, object] | None = None
+        self.is_logged = False
 
     def _flatten(self, rows: Codes) -> NDArray[np.intp]:
         if not self.sizes:
@@ -56,15 +60,15 @@ class Layout:
     ----------
     levels : mapping
         The labels of each key.
-    columns : mapping, optional
-        For a key whose labels belong in a summary column of another name, that name.
+    columns : list of str, optional
+        The label columns of a summary, by default the keys.
     """
 
     def __init__(
-        self, levels: Mapping[str, pd.Index], columns: Mapping[str, str] | None = None
+        self, levels: Mapping[str, pd.Index], columns: Iterable[str] | None = None
     ) -> None:
         self.levels = dict(levels)
-        self.columns = dict(columns or {})
+        self.columns = list(levels if columns is None else columns)
         self.variables: dict[str, Variable] = {}
         self.size = 0
         self.n_stored = 0
@@ -83,6 +87,15 @@ class Layout:
         if stored:
             self.n_stored = self.size
         return variable
+
+    def add_scalar(self, name: str) -> Variable:
+        """Append a variable with one member."""
+        return self.add(name, (), {})
+
+    def add_vector(self, name: str, key: str, levels: pd.Index) -> Variable:
+        """Append a variable with a member for each level of a key of its own."""
+        self.levels[key] = levels
+        return self.add(name, [key], {key: np.arange(len(levels))})
 
     def reported(self) -> list[Variable]:
         """Return the variables that have draws for users to see."""

@@ -35,7 +35,8 @@ class Posterior:
 
     def samples(self, name: str, members: ArrayLike) -> NDArray[np.float64]:
         """Return the draws of some members of a variable, a row per member."""
-        return self._at(self.layout[name].span.start + np.asarray(members))
+        samples = self._at(self.layout[name].span.start + np.asarray(members))
+        return np.exp(samples) if self.layout[name].is_logged else samples
 
     def _at(self, positions: NDArray[np.intp]) -> NDArray[np.float64]:
         samples = np.empty((len(positions), *self.draws.shape[:2]))
@@ -67,7 +68,7 @@ class Posterior:
             samples.sort(axis=1)
             median[rows] = draw_statistics.quantiles(samples, [0.5])[:, 0]
             interval[rows] = draw_statistics.highest_density_interval(samples, prob)
-        return pd.DataFrame(
+        table = pd.DataFrame(
             {
                 "variable": np.repeat(
                     [v.name for v in variables], [v.reported.sum() for v in variables]
@@ -83,13 +84,23 @@ class Posterior:
                 "r_hat": r_hat,
             }
         )
+        for variable in (v for v in variables if v.is_logged):
+            ordered = np.sort(self.samples(variable.name, np.flatnonzero(variable.reported)))
+            low, median, high = draw_statistics.quantiles(ordered, [0.16, 0.5, 0.84]).T
+            interval = draw_statistics.highest_density_interval(ordered, prob)
+            own = table["variable"] == variable.name
+            figures = [median, (high - low) / 2, median, *interval.T, median * table["mcse"][own]]
+            table.loc[own, "mean":"mcse"] = np.column_stack(figures)  # type: ignore[misc]
+        return table
 
     def _labels(self, positions: NDArray[np.intp]) -> dict[str, NDArray[np.object_]]:
         """Label positions. As objects, integer labels stay integers beside missing ones."""
         layout = self.layout
-        column_of = {key: layout.columns.get(key, key) for key in layout.levels}
-        labels = {column: np.full(layout.n_stored, None) for column in column_of.values()}
+        labels = {column: np.full(layout.n_stored, None) for column in layout.columns}
         for variable in layout.reported():
-            for key, codes in variable.codes.items():
-                labels[column_of[key]][variable.span] = layout.levels[key].to_numpy(object)[codes]
+            own = variable.labels
+            if own is None:
+                own = {k: layout.levels[k].to_numpy(object)[c] for k, c in variable.codes.items()}
+            for column, values in own.items():
+                labels[column][variable.span] = values
         return {column: values[positions] for column, values in labels.items()}

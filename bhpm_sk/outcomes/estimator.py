@@ -17,9 +17,9 @@ from bhpm_sk.outcomes import effects
 from bhpm_sk.outcomes.chains import build_chain
 from bhpm_sk.outcomes.model import POOLINGS, lay_out, specify
 from bhpm_sk.outcomes.prediction import OutcomeRows
-from bhpm_sk.outcomes.priors import OutcomePriors, check_priors
+from bhpm_sk.outcomes.priors import OutcomePriors
 from bhpm_sk.outcomes.table import collect_cells, find_roles
-from bhpm_sk.parameters import Seed, check_choice, seed_sequence
+from bhpm_sk.parameters import Seed, check_choice, check_priors, seed_sequence
 from bhpm_sk.tables.columns import ColumnMap
 from bhpm_sk.tables.frames import Table, to_pandas
 
@@ -176,7 +176,7 @@ class BayesianHierarchicalPoisson(CountEstimator):
         -------
         BayesianHierarchicalPoisson
         """
-        priors = clone(check_priors(parameters.pop("priors", None)))
+        priors = clone(check_priors(parameters.pop("priors", None), OutcomePriors))
         if priors.mu_gamma_0_mean is None:
             priors.mu_gamma_0_mean = 0.0
         return cls(**{"cluster_effects": False, **parameters, "priors": priors})
@@ -204,7 +204,7 @@ class BayesianHierarchicalPoisson(CountEstimator):
         self
         """
         self._check_parameters()
-        priors, settings = check_priors(self.priors), SamplingSettings.of(self)
+        priors, settings = check_priors(self.priors, OutcomePriors), SamplingSettings.of(self)
         pooling = POOLINGS[self.pooling]
         frame = to_pandas(X)
         roles = find_roles(frame, self.columns, has_y=y is not None)

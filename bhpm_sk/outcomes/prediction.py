@@ -55,10 +55,7 @@ class OutcomeRows(Rows):
 
         sizes = [max(len(column.levels), 1) for column in labels.values()]
         self.cell = np.ravel_multi_index([column.codes for column in labels.values()], sizes)
-        hashes = {
-            key: pd.util.hash_array(column.levels.astype(str).to_numpy(object))[column.codes]
-            for key, column in labels.items()
-        }
+        hashes = {key: column.hashes() for key, column in labels.items()}
         self._population = Population(posterior, codes, hashes, seed)
 
     def law(self, rows: NDArray[np.intp], exposure: NDArray[np.float64]) -> CountLaw:

@@ -1,7 +1,6 @@
 """The hyperparameters of the grouped-outcome model."""
 
 from dataclasses import dataclass
-from numbers import Real
 
 from sklearn.base import BaseEstimator
 
@@ -63,17 +62,3 @@ class OutcomePriors(BaseEstimator):
     s0_variance: float = 6.25
     w2_shape: float = 1.0
     w2_scale: float = 0.1
-
-
-def check_priors(priors: object) -> OutcomePriors:
-    """Return valid priors, the defaults for None."""
-    if priors is None:
-        return OutcomePriors()
-    if not isinstance(priors, OutcomePriors):
-        raise TypeError(f"priors must be an OutcomePriors or None; got {priors!r}.")
-    for name, value in priors.get_params().items():
-        low, high = (-100, 100) if name.endswith("_mean") else (1e-6, 1e6)
-        is_valid = isinstance(value, Real) and low <= float(value) <= high
-        if not is_valid and (name, value) != ("mu_gamma_0_mean", None):
-            raise ValueError(f"priors.{name} must be from {low:g} to {high:g}; got {value!r}.")
-    return priors

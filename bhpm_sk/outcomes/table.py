@@ -18,6 +18,7 @@ from bhpm_sk.tables.labels import (
     is_ordered,
     name_some,
     sum_by,
+    sum_in_order,
 )
 
 MAX_CELLS = 5_000_000
@@ -121,12 +122,10 @@ def collect_cells(
         _refuse_repeats(frame, cell, roles)
     _warn_of_recurrent_events(frame, counts, outcomes)
 
-    # Adding in a fixed order keeps the result independent of the order of rows.
-    order = np.argsort(exposure) if sum_repeated else slice(None)
     levels = {key: labels[key].levels for key in ("cluster", "outcome_group", "outcome")}
     cells = Cells(
         count=sum_by(cell, counts, shape[0] * shape[1]).reshape(shape),
-        exposure=sum_by(cell[order], exposure[order], shape[0] * shape[1]).reshape(shape),
+        exposure=sum_in_order(cell, exposure, shape[0] * shape[1]).reshape(shape),
         pairs=dict(zip(pair_keys, np.unravel_index(distinct_pairs, sizes), strict=True)),
         levels={"treatment": treatments.levels.delete(reference), **levels},
         baseline=treatments.levels.tolist()[reference],

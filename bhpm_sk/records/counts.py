@@ -19,7 +19,7 @@ from bhpm_sk.records.tally import (
 from bhpm_sk.tables import validation
 from bhpm_sk.tables.columns import ColumnMap, assign_roles, require_column
 from bhpm_sk.tables.frames import Table, to_pandas
-from bhpm_sk.tables.labels import encode, encode_columns, is_ordered, sum_by
+from bhpm_sk.tables.labels import encode, encode_columns, is_ordered, sum_by, sum_in_order
 
 
 class CountAggregator(Aggregator):
@@ -113,9 +113,7 @@ class CountAggregator(Aggregator):
             totals[:, position, 1] = np.bincount(cell[first_rows], minlength=len(cells))
         treatment, stratum = np.divmod(cells, max(len(labels), 1))
         labels = labels.iloc[stratum].assign(treatment=treatments.levels[treatment].tolist())
-        # Adding in a fixed order keeps the result independent of the order of rows.
-        order = np.argsort(exposure)
-        time = sum_by(cell[order], exposure[order], len(cells))
+        time = sum_in_order(cell, exposure, len(cells))
         return Tally(labels, time, outcomes, totals).take(np.flatnonzero(time))
 
     def _accounts(self, frame: pd.DataFrame) -> pd.DataFrame:

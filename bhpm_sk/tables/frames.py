@@ -4,9 +4,16 @@ from typing import Any, TypeAlias
 
 import narwhals.stable.v2 as nw
 import pandas as pd
+from scipy.sparse import issparse
 
 #: A pandas or Polars frame, an Arrow table, or a dict of columns.
 Table: TypeAlias = Any
+
+
+def is_table(value: object) -> bool:
+    """Tell a table with named columns from a plain array."""
+    frame = nw.from_native(value, pass_through=True)
+    return isinstance(frame, dict | nw.DataFrame | nw.LazyFrame) and not issparse(value)
 
 
 def to_pandas(table: Table, name: str = "X") -> pd.DataFrame:

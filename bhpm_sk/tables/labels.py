@@ -1,7 +1,8 @@
 """Columns of labels, as sorted levels and integer codes."""
 
 from collections.abc import Hashable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -26,6 +27,10 @@ class Labels(NamedTuple):
             by_text = as_text.get_indexer(self.levels.astype(str))
             positions = np.where(positions < 0, by_text, positions)
         return np.where(positions < 0, -1 - np.arange(len(positions)), positions)[self.codes]
+
+    def hashes(self) -> NDArray[np.uint64]:
+        """Return a number for each row that depends on its label alone."""
+        return pd.util.hash_array(self.levels.astype(str).to_numpy(object))[self.codes]
 
 
 def encode(column: pd.Series, *, missing_label: str | None = None) -> Labels:
@@ -63,10 +68,13 @@ def is_ordered(column: pd.Series) -> bool:
 
 
 def refuse_near_duplicates(column: pd.Series, labels: Labels) -> None:
-    """Raise if two labels differ only in letter case or spacing: one is probably a slip."""
+    """Raise if two labels differ only in letter case, spacing or a full stop: one is probably a slip."""
     if labels.levels.dtype.kind != "O" or isinstance(column.dtype, pd.CategoricalDtype):
         return
-    plain = pd.Index([" ".join(str(level).casefold().split()) for level in labels.levels])
+    plain = pd.Index(
+        [normalize("NFKC", str(level)).casefold() for level in labels.levels], dtype=str
+    )
+    plain = plain.str.replace(r"\s+", " ", regex=True).str.strip().str.removesuffix(".")
     if plain.has_duplicates:
         twins = np.flatnonzero(plain == plain[plain.duplicated()][0])
         rarest = twins[np.bincount(labels.codes)[twins].argmin()]
@@ -137,9 +145,32 @@ def refuse_second_groups(
         refuse(at_fault, column, problem, "Each outcome belongs to one group.")
 
 
+def alike(
+    columns: Sequence[NDArray[Any]], n_rows: int
+) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """Return each row's combination of values, in sorted order, and one row of each."""
+    cell, n_cells = np.zeros(n_rows, dtype=np.intp), min(n_rows, 1)
+    for column in columns:
+        if n_cells < n_rows:
+            codes, distinct = pd.factorize(column, sort=True)
+            cell, combinations = pd.factorize(cell * len(distinct) + codes, sort=True)
+            n_cells = len(combinations)
+    example = np.empty(n_cells, dtype=np.intp)
+    example[cell] = np.arange(n_rows)
+    return cell, example
+
+
 def sum_by(codes: ArrayLike, values: ArrayLike, size: int = 0) -> NDArray[np.float64]:
     """Add up the values of each code."""
     return np.asarray(np.bincount(np.asarray(codes), np.asarray(values), size), dtype=np.float64)
+
+
+def sum_in_order(
+    codes: NDArray[np.intp], values: NDArray[np.float64], size: int = 0
+) -> NDArray[np.float64]:
+    """Add up each code's values from the smallest, so that no order of rows rounds otherwise."""
+    order = np.argsort(values) if np.bincount(codes).max(initial=0) > 2 else slice(None)
+    return sum_by(codes[order], values[order], size)
 
 
 def name_some(labels: Sequence[object] | pd.Index, limit: int = 10) -> str:

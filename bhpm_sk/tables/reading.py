@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 import charset_normalizer
+import numpy as np
 import pandas as pd
 
 from bhpm_sk.tables.columns import LABEL_ROLES, NUMBER_ROLES, standard_name
@@ -14,6 +15,7 @@ from bhpm_sk.tables.grid import split_text, take_header
 from bhpm_sk.tables.values import parse_columns
 
 _SPREADSHEETS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
+_TOTAL = re.compile(r"(grand )?totals?:?|sum|overall|all", re.IGNORECASE)
 _SAS_DATE_FORMAT = re.compile("DATE|(YYMMDD|DDMMYY|MMDDYY)[BCDNPS]?|(E|B|IS)8601DA")
 
 
@@ -27,7 +29,7 @@ def read_table(
     """Read a table from text, Excel, Parquet or SAS transport (version 5).
 
     Text may be separated by commas, semicolons, tabs, bars or, as R writes it, spaces.
-    Blank rows, titles above the header and R's row names are dropped. Labels such as
+    Blank rows, titles above the header, a last row of totals and R's row names are dropped. Labels such as
     ``NA`` and ``007`` stay as they are. The standard headers and R's names for them come
     back as ``cluster, outcome_group, outcome, treatment, count, exposure``, whatever
     their letter case; other headers are unchanged.
@@ -65,9 +67,20 @@ def read_table(
         else:
             cells, separator = split_text(_decode(path.read_bytes(), encoding))
         table = _with_standard_headers(take_header(cells))
-        return parse_columns(table, decimal, separator).reset_index(drop=True)
+        parsed = parse_columns(table, decimal, separator)
+        if _ends_in_total(parsed):
+            parsed = parse_columns(table[:-1], decimal, separator)
+        return parsed.reset_index(drop=True)
     except ValueError as error:
         raise ValueError(f"Cannot read {path.name}: {error}") from error
+
+
+def _ends_in_total(table: pd.DataFrame) -> bool:
+    """Tell whether the last row says that it is the total, and some column agrees."""
+    if len(table) < 3 or not any(_TOTAL.fullmatch(str(cell)) for cell in table.iloc[-1]):
+        return False
+    numbers = table.select_dtypes("number")
+    return bool(np.isclose(numbers[:-1].sum(), numbers.iloc[-1], rtol=1e-4).any())
 
 
 def _decode(data: bytes, encoding: str | None) -> str:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
+from sklearn.utils import column_or_1d
 
 MAX_COUNT = 1e12
 EXPOSURE_RANGE = (1e-30, 1e30)
@@ -90,7 +91,7 @@ def counts_of(frame: pd.DataFrame, y: ArrayLike | None, column: Hashable | None)
         raise ValueError(
             f"y must have one count for each of X's {len(frame)} rows; its shape is {values.shape}."
         )
-    return pd.Series(values.ravel(), name="y")
+    return pd.Series(column_or_1d(values, warn=True), name="y")
 
 
 def refuse_events_without_exposure(

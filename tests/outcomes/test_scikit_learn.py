@@ -10,7 +10,7 @@ import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
 from pandas.testing import assert_frame_equal
 from sklearn.base import clone
-from sklearn.exceptions import NotFittedError
+from sklearn.exceptions import DataConversionWarning, NotFittedError
 from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
@@ -102,7 +102,8 @@ def test_bad_input_to_prediction_is_refused(model):
 
 def test_it_learns(model):
     """check_regressors_train, check_supervised_y_2d."""
-    assert model.score(TABLE, TABLE[["count"]]) == model.score(TABLE) > 0.05
+    with pytest.warns(DataConversionWarning):
+        assert model.score(TABLE, TABLE[["count"]]) == model.score(TABLE) > 0.05
     assert np.corrcoef(model.predict(TABLE), TABLE["count"])[0, 1] > 0.95
 
 

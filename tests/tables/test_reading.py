@@ -120,3 +120,9 @@ def test_a_doubtful_decimal_mark_is_asked_for(read):
 def test_an_unreadable_file_says_why(read, content, message):
     with pytest.raises(ValueError, match=f"table.csv: .*{message}"):
         read(content)
+
+
+@pytest.mark.parametrize(("last", "n_rows"), [("Total,7", 2), ("Total,8", 3), ("C,7", 3)])
+def test_a_last_row_is_dropped_only_if_it_is_the_total(last, n_rows, tmp_path):
+    (tmp_path / "t.csv").write_text(f"hospital,count\n1,3\n2,4\n{last}\n")
+    assert len(read_table(tmp_path / "t.csv")) == n_rows

@@ -1,0 +1,5 @@
+"""Shrunken rates of hospitals and other units."""
+
+from bhpm_sk.shrinkage.estimator import GammaPoissonShrinkage
+
+__all__ = ["GammaPoissonShrinkage"]
