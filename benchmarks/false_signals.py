@@ -5,6 +5,7 @@ one cluster is 5 times as frail as the other and 90% treated against 10%.
 """
 
 import argparse
+from functools import partial
 
 import pandas as pd
 from common import show
@@ -26,6 +27,7 @@ DESIGNS = {
 MODELS = {
     "default": BayesianHierarchicalPoisson,
     "published": BayesianHierarchicalPoisson.published,
+    "outcomes": partial(BayesianHierarchicalPoisson, pooling="outcomes"),
 }
 RULES = {"0.95": {}, "fdr 0.05": {"fdr": 0.05}}
 

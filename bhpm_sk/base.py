@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
+from copy import copy
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -11,7 +12,7 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from bhpm_sk.mcmc import draw_statistics, export
+from bhpm_sk.mcmc import classical, draw_statistics, export
 from bhpm_sk.mcmc.posterior import Posterior, chunks
 from bhpm_sk.parameters import Seed, check_choice, check_integer, check_size, seed_sequence
 from bhpm_sk.predictive import CountLaw, Rows, poisson_log_pmf
@@ -154,7 +155,7 @@ class CountEstimator(RegressorMixin, BaseEstimator, ABC):
         selected: NDArray[np.intp],
         n_draws: int,
         random_state: Seed,
-        factor: ArrayLike = 1,
+        factor: NDArray[np.float64] | float = 1,
     ) -> NDArray[np.int64]:
         """Draw counts for the selected rows, with their rates multiplied by `factor`."""
         check_integer("n_draws", n_draws, 1)
@@ -275,6 +276,13 @@ class CountEstimator(RegressorMixin, BaseEstimator, ABC):
             "posterior_predictive": replicates,
         }
 
+    def _with_samples(self, samples: NDArray[np.intp]) -> Self:
+        """Return a view of this fit that has only some of its posterior samples."""
+        view = copy(self)
+        view._posterior = self._posterior.take(samples)
+        view._prediction_seed += 1 + int(samples[0])
+        return view
+
     def _fitted_rows(self, X: Table) -> Rows:
         check_is_fitted(self)
         return self._rows(X)
@@ -296,8 +304,45 @@ class CountEstimator(RegressorMixin, BaseEstimator, ABC):
         self.__dict__.pop("feature_names_in_", None)
         if len(columns) and all(isinstance(column, str) for column in columns):
             self.feature_names_in_ = columns.to_numpy(dtype=object)
+        self._fitted_totals = float(events), float(exposure)
         # Without any events, half of one keeps the score finite.
         self.crude_rate_ = float((events or 0.5) / exposure)
+
+
+class ChainEstimator(CountEstimator):
+    """An estimator that runs Markov chains."""
+
+    def convergence(self) -> pd.DataFrame:
+        """Return the classical diagnostics of the stored draws, as R's coda has them.
+
+        `converged_` does not rest on these, but on the stricter figures of `summary`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row per parameter: ``variable``, its labels, ``gelman_rubin`` with its 97.5%
+            limit ``gelman_rubin_upper`` (missing for one chain), and ``geweke``, the z score
+            of the first tenth against the last half in the chain where it is largest.
+        """
+        check_is_fitted(self)
+        return classical.diagnose(self._posterior)
+
+    def convergence_summary(self) -> pd.DataFrame:
+        """Return each variable's best and worst diagnostics, to print.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row per variable, with the least and the greatest Gelman-Rubin statistic, and
+            the same of the size of Geweke's z.
+        """
+        table = self.convergence().assign(geweke=lambda table: table["geweke"].abs())
+        ends = {
+            f"{name}_{end}": (name, function)
+            for name in ("gelman_rubin", "geweke")
+            for end, function in (("best", "min"), ("worst", "max"))
+        }
+        return table.groupby("variable", sort=False).agg(parameters=("geweke", "size"), **ends)
 
 
 def _laws(
@@ -318,7 +363,7 @@ def _log_predictive(
     result = np.empty(len(first))
     for chunk in chunks(len(first), rows.n_samples):
         own = first[chunk]
-        log_pmf = rows.log_likelihood(selected[own], counts[own], exposure[own])
+        log_pmf = rows.predictive_log_likelihood(selected[own], counts[own], exposure[own])
         peak = log_pmf.max(axis=1)
         result[chunk] = peak + np.log(np.exp(log_pmf - peak[:, None]).mean(axis=1))
     return result[copies]

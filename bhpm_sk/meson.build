@@ -15,7 +15,7 @@ compiled_per_instruction_set = {
   'shrinkage': ['_marginal'],
 }
 
-foreach package : ['tables', 'mcmc', 'outcomes', 'regression', 'shrinkage', 'records', 'datasets']
+foreach package : ['tables', 'mcmc', 'outcomes', 'regression', 'shrinkage', 'records', 'datasets', 'checks']
   destination = 'bhpm_sk' / package
   install_subdir(
     package,

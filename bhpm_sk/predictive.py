@@ -46,22 +46,36 @@ class CountLaw:
 
         return type(self)(*map(part, vars(self).values()))
 
-    def _mean_at_risk(self) -> NDArray[np.float64]:
+    def mean_at_risk(self) -> NDArray[np.float64]:
+        """Return the expected counts of rows that are not structural zeros."""
         return self.exposure * np.exp(self.log_rate.clip(max=600))
 
     def mean(self) -> NDArray[np.float64]:
         """Return the expected counts."""
-        mean = self._mean_at_risk()
+        mean = self.mean_at_risk()
         return mean if self.zero_prob is None else mean * (1 - self.zero_prob)
 
-    def log_pmf(self, counts: NDArray[np.float64]) -> NDArray[np.float64]:
-        """Return the log probabilities of one count per row."""
-        y, mean = counts[:, None], self._mean_at_risk()
-        log_pmf = y * self.log_rate + (xlogy(y, self.exposure) - gammaln(y + 1))
-        if self.dispersion is None:
-            log_pmf -= mean
+    def log_pmf(
+        self, counts: NDArray[np.float64], variance: NDArray[np.float64] | None = None
+    ) -> NDArray[np.float64]:
+        """Return the log probabilities of one count per row.
+
+        With a `variance`, they are averaged over a normal error in the log rate.
+        """
+        y = counts[:, None]
+        log_pmf = xlogy(y, self.exposure) - gammaln(y + 1)
+        if variance is not None:
+            arrays = np.broadcast_arrays(self.log_rate, variance, self.exposure, y)
+            log_pmf = log_pmf + load_build("bhpm_sk.mcmc._kernels").integrate_log_rates(
+                *(np.ravel(array) for array in arrays),
+                None if self.dispersion is None else np.ravel(self.dispersion + 0 * self.log_rate),
+            ).reshape(self.log_rate.shape)
+        elif self.dispersion is None:
+            log_pmf = log_pmf + y * self.log_rate - self.mean_at_risk()
         else:
-            log_pmf -= (y + self.dispersion) * np.log1p(mean / self.dispersion)
+            shortfall = (y + self.dispersion) * np.log1p(self.mean_at_risk() / self.dispersion)
+            log_pmf = log_pmf + y * self.log_rate - shortfall
+        if self.dispersion is not None:
             log_pmf += log_rising(counts, self.dispersion)
         if self.zero_prob is not None:
             zero_prob, is_zero = np.broadcast_to(self.zero_prob, log_pmf.shape), counts == 0
@@ -71,7 +85,7 @@ class CountLaw:
 
     def sample(self, rng: np.random.Generator) -> NDArray[np.int64]:
         """Draw one count for each row and sample."""
-        mean = self._mean_at_risk()
+        mean = self.mean_at_risk()
         if self.dispersion is not None:
             mean = mean * rng.standard_gamma(self.dispersion, mean.shape) / self.dispersion
         if self.zero_prob is not None:
@@ -112,9 +126,12 @@ class Rows(ABC):
     def __len__(self) -> int:
         return len(self.exposure)
 
-    def counts(self, y: ArrayLike | None) -> NDArray[np.float64]:
+    def counts(self, y: ArrayLike | None, *, allow_missing: bool = False) -> NDArray[np.float64]:
         """Return the validated counts: `y`, or else the table's own."""
-        counts = validation.as_counts(validation.counts_of(self.frame, y, self.count_column))
+        column = validation.counts_of(self.frame, y, self.count_column)
+        counts = validation.as_counts(
+            column, allow_missing=allow_missing, allow_fractions=not self.add_up
+        )
         validation.refuse_events_without_exposure(counts, self.exposure, self.exposure_column)
         return counts
 
@@ -127,6 +144,33 @@ class Rows(ABC):
     ) -> NDArray[np.float64]:
         """Return the log probabilities of some rows' counts, by row and sample."""
         return self.law(rows, exposure).log_pmf(counts)
+
+    def predictive_log_likelihood(
+        self, rows: NDArray[np.intp], counts: NDArray[np.float64], exposure: NDArray[np.float64]
+    ) -> NDArray[np.float64]:
+        """Do the same for new counts, where only the average over samples matters."""
+        return self.log_likelihood(rows, counts, exposure)
+
+    @abstractmethod
+    def held_out_log_likelihood(
+        self, rows: NDArray[np.intp], counts: NDArray[np.float64]
+    ) -> NDArray[np.float64]:
+        """Do the same for fitted rows, with their own parameters integrated out."""
+
+    def exact_leave_one_out(self, counts: NDArray[np.float64]) -> NDArray[np.float64] | None:
+        """Return each row's log probability given all the others, if that needs no sampling."""
+        return None
+
+    def related(self) -> NDArray[np.intp]:
+        """Return the rows in the order in which they are cheapest to hold out."""
+        return np.arange(len(self))
+
+    @abstractmethod
+    def replicate(self, rows: NDArray[np.intp]) -> tuple[CountLaw, CountLaw]:
+        """Return the law of fitted rows with their own parameters drawn anew, and without them.
+
+        A parameter of its own can fit any count, so keeping it would hide every misfit.
+        """
 
     @abstractmethod
     def typical_rate(self, rows: NDArray[np.intp]) -> NDArray[np.float64]:

@@ -22,7 +22,7 @@ def worst_drift(before, after):
     """Return the largest z score and its name, from statistics indexed [replicate, member]."""
     scores = {}
     for name in before:
-        change = (after[name] - before[name]).astype(float).reshape(len(before[name]), -1)
+        change = (1.0 * after[name] - before[name]).reshape(len(before[name]), -1)
         change = np.column_stack([change, change.mean(axis=1)])
         error = change.std(axis=0) / np.sqrt(len(change))
         assert np.isfinite(change).all(), name

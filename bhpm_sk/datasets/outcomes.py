@@ -6,6 +6,9 @@ import numpy as np
 import pandas as pd
 
 from bhpm_sk.parameters import Seed, check_integer, seed_sequence
+from bhpm_sk.tables import validation
+from bhpm_sk.tables.columns import find_column, require_column
+from bhpm_sk.tables.frames import Table, to_pandas
 
 
 class SimulatedStudy(NamedTuple):
@@ -105,6 +108,31 @@ def simulate_outcomes(
     )
     truth = labels.assign(true_rate_ratio=ratio.ravel())[treatment > 0]
     return SimulatedStudy(table, truth.reset_index(drop=True))
+
+
+def simulate_design(design: Table, *, random_state: Seed = None) -> pd.DataFrame:
+    """Simulate the counts of a planned study.
+
+    Parameters
+    ----------
+    design : table
+        The table that the study will give, with ``rate`` in place of ``count``: the baseline's
+        rate per unit of exposure in the row's cluster and outcome. An optional ``rate_ratio``
+        multiplies it, and is 1 on the baseline's rows and wherever there is no effect.
+    random_state : int, Generator or RandomState, optional
+        The seed.
+
+    Returns
+    -------
+    pandas.DataFrame
+        The design with ``count`` in place of those two.
+    """
+    frame = to_pandas(design, "design")
+    names = [require_column(frame.columns, name) for name in ("exposure", "rate")]
+    names += filter(None, [find_column(frame.columns, "rate_ratio")])
+    expected = np.prod([validation.as_exposures(frame[name]) for name in names], axis=0)
+    counts = np.random.default_rng(seed_sequence(random_state)).poisson(expected)
+    return frame.drop(columns=names[1:]).assign(count=counts)
 
 
 def numbered(stem: str, size: int) -> pd.Index:

@@ -29,7 +29,7 @@ cdef class Level:
     cdef double[::1] mean, precision
     cdef double[::1] crossed_mean  # the part of `mean` that comes from `crossed`
 
-    cdef Level parent, crossed
+    cdef readonly Level parent, crossed
     cdef Grouping by_parent, by_crossed
 
     # Variances have an inverse gamma prior.
@@ -105,7 +105,8 @@ cdef class Level:
         for i in range(self.size):
             self.scratch[i] = self.included[i] * self.precision[i]
             self.more_scratch[i] = self.scratch[i] * self.value[i]
-        self.draw_means(&self.scratch[0], &self.more_scratch[0])
+        if self.parent is not None:
+            self.draw_means(&self.scratch[0], &self.more_scratch[0])
         self.draw_variances()
 
     cdef void draw_given_evidence(self) noexcept nogil:

@@ -65,8 +65,8 @@ class _Progress:
 
     def __init__(self, estimates: Estimates, layout: Layout) -> None:
         self.estimates = estimates
-        ess, r_hat = estimates.ess[: layout.n_stored], estimates.r_hat[: layout.n_stored]
-        errors = estimates.mcse[layout.n_stored :]
+        ess, r_hat = estimates.ess[: layout.n_parameters], estimates.r_hat[: layout.n_parameters]
+        errors = estimates.mcse[layout.n_parameters :]
         self.min_ess, self.max_r_hat = float(ess.min()), float(r_hat.max())
         self.max_error = float(errors.max(initial=0))
         # All three shrink as 1 / sweeps, so each says how many times longer to run.

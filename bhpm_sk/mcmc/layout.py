@@ -1,7 +1,7 @@
 """Where each labelled parameter lies in a chain's state vector."""
 
 from collections.abc import Iterable, Mapping
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -54,7 +54,7 @@ class Variable:
 
 
 class Layout:
-    """A model's variables, end to end: first those whose draws are stored, then probabilities.
+    """A model's variables in order: those whose draws are stored, other parameters, probabilities.
 
     Parameters
     ----------
@@ -71,7 +71,7 @@ class Layout:
         self.columns = list(levels if columns is None else columns)
         self.variables: dict[str, Variable] = {}
         self.size = 0
-        self.n_stored = 0
+        self.n_stored = self.n_parameters = 0
 
     def __getitem__(self, name: str) -> Variable:
         return self.variables[name]
@@ -79,13 +79,22 @@ class Layout:
     def __contains__(self, name: str) -> bool:
         return name in self.variables
 
-    def add(self, name: str, keys: Iterable[str], rows: Codes, *, stored: bool = True) -> Variable:
+    def add(
+        self,
+        name: str,
+        keys: Iterable[str],
+        rows: Codes,
+        *,
+        kind: Literal["stored", "parameter", "probability"] = "stored",
+    ) -> Variable:
         """Append a variable with a member for each combination of `keys` in `rows`."""
         variable = Variable(name, self.size, {key: len(self.levels[key]) for key in keys}, rows)
         self.variables[name] = variable
         self.size += variable.size
-        if stored:
+        if kind == "stored":
             self.n_stored = self.size
+        if kind != "probability":
+            self.n_parameters = self.size
         return variable
 
     def add_scalar(self, name: str) -> Variable:
@@ -104,6 +113,25 @@ class Layout:
             for variable in self.variables.values()
             if variable.span.start < self.n_stored and variable.reported.any()
         ]
+
+    def label(
+        self, variables: Iterable[Variable]
+    ) -> tuple[dict[str, NDArray[np.object_]], NDArray[np.intp]]:
+        """Return the label columns and the positions of the variables' reported members.
+
+        As objects, integer labels stay integers beside missing ones.
+        """
+        labels = {name: np.full(self.size, None) for name in ("variable", *self.columns)}
+        positions = []
+        for variable in variables:
+            own = variable.labels
+            if own is None:
+                own = {k: self.levels[k].to_numpy(object)[c] for k, c in variable.codes.items()}
+            for column, values in {"variable": variable.name, **own}.items():
+                labels[column][variable.span] = values
+            positions.append(variable.span.start + np.flatnonzero(variable.reported))
+        members = np.concatenate(positions)
+        return {column: values[members] for column, values in labels.items()}, members
 
     def describe(self, position: int) -> str:
         """Name an entry of the state, as in 'mu_theta[2, Cardiac]'."""

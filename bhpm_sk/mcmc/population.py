@@ -83,12 +83,15 @@ class Population:
             return self.constant(node)
         return self.known_or(node.name, lambda new: new.new_normal(node))
 
+    def mean_of(self, node: Normal) -> Draws:
+        """Draw the prior mean of a normal variable."""
+        return self.normal(node.mean) + (self.normal(node.crossed) if node.crossed else 0)
+
     def new_normal(self, node: Normal) -> Draws:
         """Draw new members of a normal variable."""
-        mean = self.normal(node.mean) + (self.normal(node.crossed) if node.crossed else 0)
         size = self.posterior.n_samples
         noise = self.simulate(node.name, node.keys, lambda rng, _: rng.standard_normal(size))
-        return mean + np.sqrt(self.variance(node.variance)) * noise
+        return self.mean_of(node) + np.sqrt(self.variance(node.variance)) * noise
 
     def log_average(self, node: float | Normal) -> Draws:
         """Draw log E[exp(variable)], the expectation being over the members that are new."""

@@ -1,16 +1,22 @@
 """The result of sampling, and its labelled views."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Self, TypeVar
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
+from threadpoolctl import ThreadpoolController
 
 from bhpm_sk.mcmc import draw_statistics
 from bhpm_sk.mcmc.layout import Layout
 from bhpm_sk.mcmc.trace import Estimates
+from bhpm_sk.parameters import count_threads
 
+Result = TypeVar("Result")
 _VALUES_PER_CHUNK = 250_000
 
 
@@ -18,6 +24,20 @@ def chunks(n_rows: int, n_draws: int) -> Iterator[slice]:
     """Split rows so that no array of rows by draws outgrows the processor's cache."""
     size = max(_VALUES_PER_CHUNK // n_draws, 8)
     return (slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size))
+
+
+def map_chunks(
+    function: Callable[[slice], Result], n_rows: int, n_draws: int, n_jobs: int | None
+) -> list[Result]:
+    """Apply a function to each of the `chunks`, on several threads."""
+    parts, n_threads = list(chunks(n_rows, n_draws)), count_threads(n_jobs)
+    if min(len(parts), n_threads) < 2:
+        return list(map(function, parts))
+    with _blas().limit(limits=1, user_api="blas"), ThreadPoolExecutor(n_threads) as threads:
+        return list(threads.map(function, parts))
+
+
+_blas = cache(ThreadpoolController)
 
 
 @dataclass(frozen=True)
@@ -35,6 +55,8 @@ class Posterior:
 
     def samples(self, name: str, members: ArrayLike) -> NDArray[np.float64]:
         """Return the draws of some members of a variable, a row per member."""
+        if self.layout[name].span.start >= self.layout.n_stored:
+            raise ValueError(f"That needs the draws of {name}, which `keep` left out.")
         samples = self._at(self.layout[name].span.start + np.asarray(members))
         return np.exp(samples) if self.layout[name].is_logged else samples
 
@@ -43,6 +65,14 @@ class Posterior:
         for chain, draws in enumerate(self.draws):
             samples[:, chain] = draws.take(positions, axis=1).T
         return samples.reshape(len(positions), self.n_samples)
+
+    def take(self, samples: NDArray[np.intp]) -> Self:
+        """Keep only some samples, as one chain."""
+        return replace(self, draws=self.draws[np.divmod(samples, self.draws.shape[1])][None])
+
+    def by_chain(self, positions: NDArray[np.intp]) -> NDArray[np.float64]:
+        """Return stored draws as the state has them, indexed [parameter, chain, draw]."""
+        return self._at(positions).reshape(-1, *self.draws.shape[:2])
 
     def quantiles(
         self, name: str, members: NDArray[np.intp], levels: list[float]
@@ -59,21 +89,19 @@ class Posterior:
         """Return a row per reported parameter."""
         draw_statistics.check_prob(prob)
         variables = self.layout.reported()
-        positions = np.concatenate([v.span.start + np.flatnonzero(v.reported) for v in variables])
+        labels, positions = self.layout.label(variables)
         median, r_hat = np.empty((2, len(positions)))
         interval = np.empty((len(positions), 2))
         for rows in chunks(len(positions), self.n_samples):
-            samples = self._at(positions[rows])
-            r_hat[rows] = draw_statistics.rank_r_hat(samples.reshape(-1, *self.draws.shape[:2]))
+            samples = self.by_chain(positions[rows])
+            r_hat[rows] = draw_statistics.rank_r_hat(samples)
+            samples = samples.reshape(len(samples), -1)
             samples.sort(axis=1)
             median[rows] = draw_statistics.quantiles(samples, [0.5])[:, 0]
             interval[rows] = draw_statistics.highest_density_interval(samples, prob)
         table = pd.DataFrame(
             {
-                "variable": np.repeat(
-                    [v.name for v in variables], [v.reported.sum() for v in variables]
-                ),
-                **self._labels(positions),
+                **labels,
                 "mean": self.estimates.mean[positions],
                 "sd": self.estimates.sd[positions],
                 "median": median,
@@ -90,17 +118,5 @@ class Posterior:
             interval = draw_statistics.highest_density_interval(ordered, prob)
             own = table["variable"] == variable.name
             figures = [median, (high - low) / 2, median, *interval.T, median * table["mcse"][own]]
-            table.loc[own, "mean":"mcse"] = np.column_stack(figures)  # type: ignore[misc]
+            table.loc[own, "mean":"mcse"] = np.column_stack(figures)
         return table
-
-    def _labels(self, positions: NDArray[np.intp]) -> dict[str, NDArray[np.object_]]:
-        """Label positions. As objects, integer labels stay integers beside missing ones."""
-        layout = self.layout
-        labels = {column: np.full(layout.n_stored, None) for column in layout.columns}
-        for variable in layout.reported():
-            own = variable.labels
-            if own is None:
-                own = {k: layout.levels[k].to_numpy(object)[c] for k, c in variable.codes.items()}
-            for column, values in own.items():
-                labels[column][variable.span] = values
-        return {column: values[positions] for column, values in labels.items()}

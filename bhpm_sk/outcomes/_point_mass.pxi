@@ -28,7 +28,7 @@ cdef class PointMass:
 
     cdef Context context
     cdef double[:, ::1] pi, alpha, beta
-    cdef const Py_ssize_t[::1] first_cell, first_group
+    cdef const Py_ssize_t[::1] first_cell, first_group, group_of_cell
     cdef Py_ssize_t n_groups, n_families
 
     # alpha - 1 and beta - 1 are exponential, unless both are constants.
@@ -41,7 +41,7 @@ cdef class PointMass:
 
     def __init__(self, Chain chain, pi, alpha, beta, group_of_cell, family_of_group, rates=None):
         self.context = chain.context
-        self.pi, self.alpha, self.beta = pi, alpha, beta
+        self.pi, self.alpha, self.beta, self.group_of_cell = pi, alpha, beta, group_of_cell
         self.n_groups, self.n_families = pi.shape[1], alpha.shape[1]
         self.first_cell = np.searchsorted(group_of_cell, np.arange(self.n_groups + 1))
         self.first_group = np.searchsorted(family_of_group, np.arange(self.n_families + 1))
@@ -66,7 +66,17 @@ cdef class PointMass:
             for family in range(self.n_families):
                 self.move_shape_with_pi(treatment, family, 0)
                 self.move_shape_with_pi(treatment, family, 1)
-        self.draw_indicators_and_pi(treatment, included)
+        self.draw_indicators(treatment, included)
+        self.update_given_indicators(treatment, included)
+
+    cdef inline double pi_of(self, Py_ssize_t treatment, Py_ssize_t cell) noexcept nogil:
+        return self.pi[treatment, self.group_of_cell[cell]]
+
+    cdef void update_given_indicators(
+        self, Py_ssize_t treatment, const double* included
+    ) noexcept nogil:
+        cdef Py_ssize_t family
+        self.draw_pi(treatment, included)
         if self.learns_shapes:
             for family in range(self.n_families):
                 self.move_shapes(treatment, family)
@@ -169,9 +179,9 @@ cdef class PointMass:
             for group in range(first, stop):
                 self.keep_new(treatment, group)
 
-    cdef void draw_indicators_and_pi(self, Py_ssize_t treatment, double* included) noexcept nogil:
-        cdef Py_ssize_t family, group, i, first, stop, n_cells = self.first_cell[self.n_groups]
-        cdef double weight, n_slab, for_zero, for_slab
+    cdef void draw_indicators(self, Py_ssize_t treatment, double* included) noexcept nogil:
+        cdef Py_ssize_t group, i, n_cells = self.first_cell[self.n_groups]
+        cdef double weight
         for group in range(self.n_groups):
             weight = 1 / self.pi[treatment, group] - 1
             for i in range(self.first_cell[group], self.first_cell[group + 1]):
@@ -182,6 +192,9 @@ cdef class PointMass:
             self.p_slab[i] = weight / (1 + weight)
             included[i] = 1.0 if self.uniform[i] < self.p_slab[i] else 0.0
 
+    cdef void draw_pi(self, Py_ssize_t treatment, const double* included) noexcept nogil:
+        cdef Py_ssize_t family, group, i, first, stop
+        cdef double n_slab, for_zero, for_slab
         for family in range(self.n_families):
             for group in range(self.first_group[family], self.first_group[family + 1]):
                 first, stop = self.first_cell[group], self.first_cell[group + 1]

@@ -10,47 +10,100 @@ from bhpm_sk.mcmc.hierarchy import build_level, index_into
 from bhpm_sk.mcmc.instruction_sets import load_build
 from bhpm_sk.mcmc.layout import Layout
 from bhpm_sk.mcmc.runner import Chain
-from bhpm_sk.outcomes.model import Model, PointMass
+from bhpm_sk.outcomes.controls import ScalarSettings
+from bhpm_sk.outcomes.model import Effect, Model, probability_names
 from bhpm_sk.outcomes.table import Cells
+from bhpm_sk.tables.labels import sum_by
 
 
 def build_chain(
-    model: Model, layout: Layout, cells: Cells, seed: np.random.SeedSequence, instruction_set: str
+    model: Model,
+    layout: Layout,
+    cells: Cells,
+    seed: np.random.SeedSequence,
+    instruction_set: str,
+    scalar: ScalarSettings | None = None,
 ) -> Any:
-    """Return an `OutcomeChain` that is ready to warm up."""
+    """Return an `OutcomeChain` or an `OverallChain` that is ready to warm up."""
     kernels = load_build("bhpm_sk.outcomes._sampler", instruction_set)
     for_sweeps, for_start = seed.spawn(2)
     rng = np.random.default_rng(for_start)
-    chain = kernels.OutcomeChain(layout.size, for_sweeps)
-    chain.set_model(
-        build_level(model.gamma, layout, kernels, chain, rng),
-        build_level(model.theta, layout, kernels, chain, rng),
-        model.point_mass and _build_point_mass(model.point_mass, layout, kernels, chain, rng),
-        chain.state[layout.n_stored :].reshape(-1, layout["theta"].size),
-        chain.state[layout["s"].span] if "s" in layout else None,
+    chain = (kernels.OverallChain if model.overall else kernels.OutcomeChain)(
+        layout.size, for_sweeps
     )
-    chain.set_data(cells.count, cells.exposure)
-    chain.carries = _has_sparse_cells(cells)
 
+    def view(name: str) -> NDArray[np.float64]:
+        return chain.state[layout[name].span]
+
+    def compare(baseline: Any, effect: Effect, name: str, is_sparse: bool) -> Any:
+        names = probability_names(model, effect)
+        reported = chain.state[layout[names[0]].span.start : layout[names[-1]].span.stop]
+        comparison = kernels.Comparison(
+            baseline,
+            build_level(effect.slab, layout, kernels, chain, rng),
+            effect.point_mass and _build_point_mass(effect, layout, kernels, chain, rng),
+            reported.reshape(len(names), -1),
+        )
+        comparison.carries = is_sparse and scalar is None
+        if scalar:
+            comparison.scalar = kernels.ScalarUpdates(chain, *scalar.of(name, effect.slab.name))
+        return comparison
+
+    gamma, is_sparse = (
+        build_level(model.gamma, layout, kernels, chain, rng),
+        _has_sparse_cells(cells),
+    )
     # The means need no start: the first move draws them given these.
     log_rates = _jittered_log_rates(cells, rng)
-    chain.state[layout["gamma"].span] = log_rates[0]
-    chain.state[layout["theta"].span] = (log_rates[1:] - log_rates[0]).ravel()
+    view("gamma")[:] = log_rates[0]
+    view("theta")[:] = (log_rates[1:] - log_rates[0]).ravel()
+    if model.overall is None:
+        chain.set_model(
+            compare(gamma, model.own, "gamma", is_sparse), view("s") if "s" in layout else None
+        )
+    else:
+        for name, member in (("a", "gamma"), ("phi", "theta")):
+            outcome = index_into(layout, name, member)
+            view(name)[:] = sum_by(outcome, view(member)) / np.bincount(outcome)
+        view("delta")[:] = view("theta") - view("phi")[outcome]
+        chain.set_model(
+            compare(gamma, model.own, "gamma", True),
+            compare(gamma.parent, model.overall, "a", is_sparse),
+            view("theta"),
+            index_into(layout, "mu_gamma", "s") if "s" in layout else None,
+        )
+    chain.set_data(cells.count, cells.exposure)
     return chain
 
 
+def acceptance_rates(model: Model, layout: Layout, chains: list[Any]) -> NDArray[np.float64]:
+    """Return the share of accepted one-cell updates by position in the state, or NaN."""
+    rates = np.full(layout.n_parameters, np.nan)
+    for part, baseline, effect in (("cells", "gamma", model.own), ("overall", "a", model.overall)):
+        if effect is not None:
+            parts = [getattr(chain, part) for chain in chains]
+            for name, counter in (
+                (baseline, "gamma_accepted"),
+                (effect.slab.name, "theta_accepted"),
+            ):
+                accepted = np.sum([getattr(own, counter) for own in parts], axis=0)
+                rates[layout[name].span] = accepted / sum(own.n_updates for own in parts)
+    return rates
+
+
 def _build_point_mass(
-    prior: PointMass, layout: Layout, kernels: ModuleType, chain: Chain, rng: np.random.Generator
+    effect: Effect, layout: Layout, kernels: ModuleType, chain: Chain, rng: np.random.Generator
 ) -> Any:
-    n_treatments = len(layout.levels["treatment"])
+    prior, n_treatments = effect.point_mass, len(layout.levels["treatment"])
+    assert prior is not None
 
     def by_treatment(name: str, low: float, high: float) -> NDArray[np.float64]:
         values = chain.state[layout[name].span]
         values[:] = rng.uniform(low, high, len(values))
         return values.reshape(n_treatments, -1)
 
-    pi = by_treatment("pi", 0.1, 0.9)
-    group_of_pair = index_into(layout, "pi", "theta")[: layout["gamma"].size]
+    pi = by_treatment(prior.name, 0.1, 0.9)
+    group_of_pair = index_into(layout, prior.name, effect.slab.name).reshape(n_treatments, -1)[0]
     if prior.rates:
         alpha, beta = by_treatment("alpha_pi", 1.1, 4), by_treatment("beta_pi", 1.1, 4)
         family_of_group = index_into(layout, "alpha_pi", "pi")[: pi.shape[1]]

@@ -5,41 +5,48 @@ import pandas as pd
 
 from bhpm_sk.mcmc.posterior import Posterior
 from bhpm_sk.outcomes.table import Cells
+from bhpm_sk.tables.labels import sum_by
 
 #: Without this floor, strong signals would earn room under the rate for very weak ones.
 LEAST_EVIDENCE = 0.9
 
 
-def tabulate_effects(cells: Cells, posterior: Posterior) -> pd.DataFrame:
-    """Return a row per estimable effect, sorted by its labels."""
+def tabulate_effects(cells: Cells, posterior: Posterior, name: str = "theta") -> pd.DataFrame:
+    """Return a row per estimable member of theta, or of phi, sorted by its labels."""
     layout, estimates = posterior.layout, posterior.estimates
-    codes = cells.effect_codes()
-    order = np.lexsort([codes[key] for key in reversed(cells.levels)])
-    members = order[cells.estimable[order]]
-    pair = members % cells.count.shape[1]
+    variable, prefix = layout[name], "overall " if name == "phi" else ""
+    codes = {key: own for key in cells.levels if (own := variable.codes.get(key)) is not None}
+    order = np.lexsort(list(codes.values())[::-1])
+    members = order[variable.reported[order]]
+    member_of_cell = variable.find(cells.effect_codes())
+
+    def total(values: np.ndarray) -> np.ndarray:
+        """Add up the cells that have exposure on both sides."""
+        by_cell = np.broadcast_to(values, cells.count[1:].shape).ravel()
+        return sum_by(member_of_cell, by_cell * cells.estimable)[members]
 
     def of(name: str, statistic: np.ndarray) -> np.ndarray:
         return np.asarray(statistic[layout[name].span][members])
 
-    names = [name for name in ("p_increase", "p_null", "p_decrease") if name in layout]
-    probabilities = {name: of(name, estimates.mean).clip(0, 1) for name in names}
+    names = [p for p in ("p_increase", "p_null", "p_decrease", "p_departs") if prefix + p in layout]
+    probabilities = {p: of(prefix + p, estimates.mean).clip(0, 1) for p in names}
     probabilities.setdefault("p_null", np.zeros(len(members)))
     probabilities.setdefault("p_decrease", 1 - probabilities["p_increase"])
-    ratio, low, high = np.exp(posterior.quantiles("theta", members, [0.5, 0.025, 0.975])).T
+    ratio, low, high = np.exp(posterior.quantiles(name, members, [0.5, 0.025, 0.975])).T
     return pd.DataFrame(
         {
-            **{key: levels[codes[key][members]] for key, levels in cells.levels.items()},
-            "count": cells.count[1:].ravel()[members].astype(np.int64),
-            "exposure": cells.exposure[1:].ravel()[members],
-            "baseline_count": cells.count[0, pair].astype(np.int64),
-            "baseline_exposure": cells.exposure[0, pair],
-            "theta_mean": of("theta", estimates.mean),
-            "theta_sd": of("theta", estimates.sd),
+            **{key: cells.levels[key][own[members]] for key, own in codes.items()},
+            "count": total(cells.count[1:]).astype(np.int64),
+            "exposure": total(cells.exposure[1:]),
+            "baseline_count": total(cells.count[0]).astype(np.int64),
+            "baseline_exposure": total(cells.exposure[0]),
+            "theta_mean": of(name, estimates.mean),
+            "theta_sd": of(name, estimates.sd),
             "rate_ratio": ratio,
             "rate_ratio_low": low,
             "rate_ratio_high": high,
             **probabilities,
-            "mcse": np.max([of(name, estimates.mcse) for name in names], axis=0),
+            "mcse": np.max([of(prefix + p, estimates.mcse) for p in names], axis=0),
         }
     )
 
@@ -64,7 +71,7 @@ def list_not_estimable(cells: Cells) -> pd.DataFrame:
 
 
 def select_signals(
-    effects: pd.DataFrame, threshold: float | None, fdr: float | None
+    effects: pd.DataFrame, threshold: float | None = None, fdr: float | None = None
 ) -> pd.DataFrame:
     """Return the flagged rows, strongest first."""
     if threshold is not None and fdr is not None:

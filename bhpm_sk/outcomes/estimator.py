@@ -1,33 +1,36 @@
 """The estimator for grouped outcomes."""
 
 import warnings
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
+import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import clone
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from bhpm_sk.base import CountEstimator
+from bhpm_sk.base import ChainEstimator
 from bhpm_sk.mcmc import driver, export
 from bhpm_sk.mcmc.settings import SamplingSettings
 from bhpm_sk.outcomes import effects
-from bhpm_sk.outcomes.chains import build_chain
+from bhpm_sk.outcomes.chains import acceptance_rates, build_chain
+from bhpm_sk.outcomes.contrasts import Rates
+from bhpm_sk.outcomes.controls import ScalarSettings, Settings, starting_values
 from bhpm_sk.outcomes.model import POOLINGS, lay_out, specify
 from bhpm_sk.outcomes.prediction import OutcomeRows
 from bhpm_sk.outcomes.priors import OutcomePriors
 from bhpm_sk.outcomes.table import collect_cells, find_roles
 from bhpm_sk.parameters import Seed, check_choice, check_priors, seed_sequence
 from bhpm_sk.tables.columns import ColumnMap
-from bhpm_sk.tables.frames import Table, to_pandas
+from bhpm_sk.tables.frames import Table, to_pandas, whole_table
 
 if TYPE_CHECKING:
     import xarray as xr
 
 
-class BayesianHierarchicalPoisson(CountEstimator):
+class BayesianHierarchicalPoisson(ChainEstimator):
     """Find which of many grouped outcomes differ between treatments, and in which patients.
 
     The model of Carragher et al. (2020): for each treatment, cluster and outcome,
@@ -44,11 +47,11 @@ class BayesianHierarchicalPoisson(CountEstimator):
         Whether effects may be exactly zero.
     hierarchy : {2, 3}, default=3
         With 3, the groups' means and variances are themselves learnt across groups.
-    pooling : {"groups", "none", "weak"}, default="groups"
-        What clusters share: each outcome group's parameters, nothing, or only the third
-        level (which needs ``hierarchy=3``).
+    pooling : {"groups", "outcomes", "none", "weak"}, default="groups"
+        What clusters share: each outcome group's parameters; each outcome's overall effect
+        as well; nothing; or only the third level (which needs ``hierarchy=3``).
     cluster_effects : bool, default=True
-        Whether each cluster has its own baseline level under ``pooling="groups"``. Without
+        Whether each cluster has its own baseline level where clusters are pooled. Without
         it, rare events and confounded clusters give false signals.
     priors : OutcomePriors, optional
         The hyperparameters.
@@ -73,6 +76,18 @@ class BayesianHierarchicalPoisson(CountEstimator):
         Where ``n_draws="auto"`` gives up, with a warning.
     max_memory : float or str, default="2GB"
         The most that the stored draws may take, in bytes or as text.
+    keep : list of str, optional
+        The variables to store draws of, besides the effects. Prediction needs them all.
+    initial_values : dict or table, optional
+        By variable, a number or one per chain; or a table with ``variable``, ``value``, and
+        any labels and ``chain``, where a missing label stands for all. The rest start near
+        the crude rates. Means are drawn from the other values before they are used.
+    sampler : {"laplace", "slice", "metropolis"}, default="laplace"
+        The update of one cell. The other two are slow, independent checks on the first.
+    step_size, slice_width, point_mass_weight : float, dict or table, optional
+        For those two, given overall or as `initial_values` are: the standard deviation of a
+        Metropolis step, or the width of a slice (both by default from the counts); and the
+        probability of proposing zero (0.5).
     instruction_set : {"auto", "avx512", "avx2", "portable"}, default="auto"
         The build of the sampler; by default the fastest that this machine can run.
     random_state : int, Generator or RandomState, optional
@@ -88,7 +103,9 @@ class BayesianHierarchicalPoisson(CountEstimator):
         A row per estimable effect: its labels, the counts and exposures of both arms,
         ``theta_mean, theta_sd``, the median ``rate_ratio`` with its 95% interval
         ``rate_ratio_low, rate_ratio_high``, the probabilities ``p_increase, p_null,
-        p_decrease``, and ``mcse``, the largest Monte Carlo error of those three.
+        p_decrease``, and ``mcse``, the largest Monte Carlo error of those three. With
+        ``pooling="outcomes"`` and a point mass, ``p_departs`` is the probability that the
+        cluster departs from the overall effect.
     baseline_ : label
         The comparator.
     converged_ : bool
@@ -125,7 +142,7 @@ class BayesianHierarchicalPoisson(CountEstimator):
         baseline: Hashable | None = None,
         point_mass: bool = True,
         hierarchy: Literal[2, 3] = 3,
-        pooling: Literal["groups", "none", "weak"] = "groups",
+        pooling: Literal["groups", "outcomes", "none", "weak"] = "groups",
         cluster_effects: bool = True,
         priors: OutcomePriors | None = None,
         columns: ColumnMap | None = None,
@@ -136,6 +153,12 @@ class BayesianHierarchicalPoisson(CountEstimator):
         thin: int = 1,
         max_sweeps: int = 100_000,
         max_memory: float | str = "2GB",
+        keep: Sequence[str] | None = None,
+        initial_values: Settings = None,
+        sampler: Literal["laplace", "slice", "metropolis"] = "laplace",
+        step_size: Settings = None,
+        slice_width: Settings = None,
+        point_mass_weight: Settings = None,
         instruction_set: str = "auto",
         random_state: Seed = None,
         n_jobs: int | None = -1,
@@ -155,6 +178,12 @@ class BayesianHierarchicalPoisson(CountEstimator):
         self.thin = thin
         self.max_sweeps = max_sweeps
         self.max_memory = max_memory
+        self.keep = keep
+        self.initial_values = initial_values
+        self.sampler = sampler
+        self.step_size = step_size
+        self.slice_width = slice_width
+        self.point_mass_weight = point_mass_weight
         self.instruction_set = instruction_set
         self.random_state = random_state
         self.n_jobs = n_jobs
@@ -206,7 +235,7 @@ class BayesianHierarchicalPoisson(CountEstimator):
         self._check_parameters()
         priors, settings = check_priors(self.priors, OutcomePriors), SamplingSettings.of(self)
         pooling = POOLINGS[self.pooling]
-        frame = to_pandas(X)
+        frame = whole_table(to_pandas(X), y)
         roles = find_roles(frame, self.columns, has_y=y is not None)
         cells = collect_cells(
             frame,
@@ -224,17 +253,25 @@ class BayesianHierarchicalPoisson(CountEstimator):
             pooling=pooling,
             cluster_effects=self.cluster_effects,
         )
-        layout = lay_out(model, cells)
-        seed = seed_sequence(self.random_state)
-        posterior, diagnostics = driver.sample(
-            lambda own: build_chain(model, layout, cells, own, settings.instruction_set),
-            layout,
-            settings,
-            seed,
-        )
+        layout = lay_out(model, cells, [self.keep] if isinstance(self.keep, str) else self.keep)
+        scalar = ScalarSettings.collect(self, model, layout, cells)
+        starts = starting_values(self.initial_values, model, layout, settings.n_chains)
+        seed, chains = seed_sequence(self.random_state), list[Any]()
+
+        def start_chain(own: np.random.SeedSequence) -> Any:
+            chain = build_chain(model, layout, cells, own, settings.instruction_set, scalar)
+            start = starts[len(chains)]
+            np.copyto(chain.state[: len(start)], start, where=~np.isnan(start))
+            chains.append(chain)
+            return chain
+
+        posterior, diagnostics = driver.sample(start_chain, layout, settings, seed)
+        by_cell = effects.tabulate_effects(cells, posterior)
+        overall = effects.tabulate_effects(cells, posterior, "phi") if model.overall else None
 
         # Nothing is set until nothing can fail, so there are no half-fitted estimators.
-        self.effects_ = effects.tabulate_effects(cells, posterior)
+        self.effects_, self._overall_effects = by_cell, overall
+        self._acceptance_rates = acceptance_rates(model, layout, chains)
         self._roles, self._cells, self._model, self._posterior = roles, cells, model, posterior
         self._prediction_seed = int(seed.generate_state(1)[0])
         self.baseline_ = cells.baseline
@@ -247,6 +284,7 @@ class BayesianHierarchicalPoisson(CountEstimator):
         check_choice("hierarchy", self.hierarchy, [2, 3])
         check_choice("pooling", self.pooling, list(POOLINGS))
         check_choice("cluster_effects", self.cluster_effects, [True, False])
+        check_choice("sampler", self.sampler, ["laplace", "slice", "metropolis"])
         check_choice("repeated", self.repeated, ["error", "sum"])
         if self.pooling == "weak" and self.hierarchy == 2:
             raise ValueError("pooling='weak' shares the third level, so it needs hierarchy=3.")
@@ -255,7 +293,9 @@ class BayesianHierarchicalPoisson(CountEstimator):
         fitted = self._roles, self._cells, self._model, self._posterior, self._prediction_seed
         return OutcomeRows(to_pandas(X), *fitted)
 
-    def signals(self, threshold: float | None = None, *, fdr: float | None = None) -> pd.DataFrame:
+    def signals(
+        self, threshold: float | None = None, *, fdr: float | None = None, overall: bool = False
+    ) -> pd.DataFrame:
         """Return the effects that are flagged, strongest first.
 
         An effect's evidence is the larger of ``p_increase`` and ``p_decrease``.
@@ -267,11 +307,13 @@ class BayesianHierarchicalPoisson(CountEstimator):
         fdr : float, optional
             Flag as many as keep the expected share of false flags at or below this, but
             none with evidence under 0.9.
+        overall : bool, default=False
+            Whether to flag rows of `overall_effects_` in place of `effects_`.
 
         Returns
         -------
         pandas.DataFrame
-            Rows of `effects_`.
+            The flagged rows.
 
         Warns
         -----
@@ -279,14 +321,116 @@ class BayesianHierarchicalPoisson(CountEstimator):
             Without a point mass, since evidence then bounds only wrong signs.
         """
         check_is_fitted(self)
-        flagged = effects.select_signals(self.effects_, threshold, fdr)
-        if self._model.point_mass is None:
+        flagged = effects.select_signals(
+            self.overall_effects_ if overall else self.effects_, threshold, fdr
+        )
+        if self._model.own.point_mass is None:
             warnings.warn(
                 "Without a point mass no effect can be zero, so these signals bound only wrong "
                 "signs, not false discoveries: expect flags where there is no effect.",
                 stacklevel=2,
             )
         return flagged
+
+    def _with_flags(self, overall: bool = False, **rule: Any) -> pd.DataFrame:
+        """Return all the effects, with their ``evidence`` and whether they are ``flagged``."""
+        table = self.overall_effects_ if overall else self.effects_
+        flagged = table.index.isin(effects.select_signals(table, **rule).index)
+        return table.assign(
+            evidence=table[["p_increase", "p_decrease"]].max(axis=1), flagged=flagged
+        )
+
+    def contrast(
+        self,
+        treatment: Hashable | None = None,
+        comparator: Hashable | None = None,
+        *,
+        by_cluster: bool = True,
+        exceeding: float | None = None,
+        weights: Mapping[Hashable, float] | None = None,
+        per: float = 1000,
+        prob: float = 0.95,
+    ) -> pd.DataFrame:
+        """Compare any treatment with any other, wherever both have exposure.
+
+        Two effects off zero are never equal under this model, so a contrast with another
+        comparator than the baseline is no test of a difference. For signals, refit.
+
+        Parameters
+        ----------
+        treatment, comparator : label, optional
+            By default every other treatment, and the baseline.
+        by_cluster : bool, default=True
+            If false, the rates are first standardised over clusters.
+        exceeding : float, optional
+            A rate ratio that matters. ``p_exceeds`` is the probability of a larger one.
+        weights : dict, optional
+            The standard population by cluster; by default the exposure of all arms together.
+        per : float, default=1000
+            The exposure that rate differences refer to.
+        prob : float, default=0.95
+            The probability of the intervals.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The labels, both arms' counts and exposures, the ``crude_rate_ratio``, and the
+            median ``rate_ratio`` and ``rate_difference``, each with ``_low`` and ``_high``.
+        """
+        check_is_fitted(self)
+        if exceeding is not None and not exceeding > 0:
+            raise ValueError(f"exceeding must be a rate ratio, such as 1.5; got {exceeding!r}.")
+        rates = Rates(self._cells, self._posterior, per, prob, weights)
+        other = 0 if comparator is None else rates.arm(comparator)
+        arms = [arm for arm in range(len(self._cells.arms)) if arm != other]
+        arms = arms if treatment is None else [rates.arm(treatment)]
+        tables = [rates.contrast(arm, other, by_cluster, exceeding) for arm in arms]
+        return pd.concat(tables, ignore_index=True)
+
+    def standardised_rates(
+        self,
+        weights: Mapping[Hashable, float] | None = None,
+        *,
+        per: float = 1000,
+        prob: float = 0.95,
+    ) -> pd.DataFrame:
+        """Return each treatment's rate of each outcome in one standard population.
+
+        It is made of the clusters in which all of the outcome's arms have exposure.
+
+        Parameters
+        ----------
+        weights, per, prob
+            As for `contrast`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The labels, ``count, exposure, crude_rate``, and the median ``rate`` with
+            ``rate_low`` and ``rate_high``.
+        """
+        check_is_fitted(self)
+        return Rates(self._cells, self._posterior, per, prob, weights).standardised()
+
+    @property
+    def overall_effects_(self) -> pd.DataFrame:
+        """With ``pooling="outcomes"``, the same as `effects_` by treatment and outcome."""
+        check_is_fitted(self)
+        if self._overall_effects is None:
+            raise AttributeError(
+                "Only pooling='outcomes' has overall effects. For rates standardised over "
+                "clusters, use contrast(by_cluster=False)."
+            )
+        return self._overall_effects
+
+    @property
+    def acceptance_rates_(self) -> pd.DataFrame:
+        """The share of each log rate's and effect's one-cell updates that were accepted."""
+        check_is_fitted(self)
+        layout, rates = self._posterior.layout, self._acceptance_rates
+        names = [name for name in ("gamma", "a", "theta", "phi", "delta") if name in layout]
+        labels, positions = layout.label(map(layout.__getitem__, names))
+        return pd.DataFrame(labels).assign(rate=rates[positions]).dropna(subset="rate")
 
     @property
     def theta_(self) -> "xr.DataArray":

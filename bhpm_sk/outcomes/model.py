@@ -1,5 +1,6 @@
 """The grouped-outcome model: which variables each variant has, and how they are indexed."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,17 +17,20 @@ class Pooling:
 
     group: tuple[str, ...]
     family: tuple[str, ...]
+    has_overall_effects: bool = False
 
     @property
     def pair(self) -> tuple[str, ...]:
         """The keys of a pair, ordered so that each group's pairs lie side by side."""
-        return tuple(dict.fromkeys([*self.group, "cluster", "outcome"]))
+        within = ["outcome", "cluster"] if self.has_overall_effects else ["cluster", "outcome"]
+        return tuple(dict.fromkeys([*self.group, *within]))
 
 
 POOLINGS = {
     "none": Pooling(group=("cluster", "outcome_group"), family=("cluster",)),
     "groups": Pooling(group=("outcome_group",), family=()),
     "weak": Pooling(group=("cluster", "outcome_group"), family=()),
+    "outcomes": Pooling(group=("outcome_group",), family=(), has_overall_effects=True),
 }
 
 #: The chains move mu_gamma + s under this name, which users never see.
@@ -37,6 +41,7 @@ CLUSTER_MEAN = "mu_gamma + s"
 class PointMass:
     """pi ~ Beta(alpha_pi, beta_pi), with shapes that are constants or have these rates."""
 
+    name: str
     keys: tuple[str, ...]
     shape_keys: tuple[str, ...]
     shapes: tuple[float, float]
@@ -44,12 +49,28 @@ class PointMass:
 
 
 @dataclass(frozen=True)
+class Effect:
+    """A log rate ratio that is normal or, with a point mass, perhaps zero."""
+
+    slab: Normal
+    point_mass: PointMass | None
+
+
+@dataclass(frozen=True)
 class Model:
-    """The priors of the baseline log rates and of the log rate ratios."""
+    """The priors of the baseline log rates and of the log rate ratios.
+
+    Theta is the cell's own effect plus, if there is one, its outcome's overall effect.
+    """
 
     gamma: Normal
-    theta: Normal
-    point_mass: PointMass | None
+    own: Effect
+    overall: Effect | None = None
+
+    @property
+    def effects(self) -> list[Effect]:
+        """The terms of theta."""
+        return [self.overall, self.own] if self.overall else [self.own]
 
 
 def specify(
@@ -77,51 +98,80 @@ def specify(
         top_mean = Normal(top, family, values[f"{top}_mean"], values[f"{top}_variance"])
         return Normal(f"mu_{of}", group, top_mean, variance(spread, family))
 
-    gamma_mean = group_mean("gamma", ())
-    if cluster_effects and "cluster" not in pooling.group and len(cells.levels["cluster"]) > 1:
-        s0 = Normal("s0", ("cluster",), 0.0, priors.s0_variance)
-        keys = (*pooling.group, "cluster")
-        gamma_mean = Normal(CLUSTER_MEAN, keys, gamma_mean, variance("w2", ()), crossed=s0)
-
     by = ("treatment",)
-    return Model(
-        gamma=Normal("gamma", pooling.pair, gamma_mean, variance("sigma2_gamma", pooling.group)),
-        theta=Normal(
-            "theta",
-            by + pooling.pair,
-            group_mean("theta", by),
-            variance("sigma2_theta", by + pooling.group),
-        ),
-        point_mass=PointMass(
-            keys=by + pooling.group,
-            shape_keys=by + pooling.family,
-            shapes=(priors.alpha_pi, priors.beta_pi),
-            rates=(priors.alpha_pi_rate, priors.beta_pi_rate) if hierarchy == 3 else None,
-        )
-        if point_mass
-        else None,
+    keys = (*pooling.group, "outcome") if pooling.has_overall_effects else pooling.pair
+    pi = PointMass(
+        "pi",
+        keys=by + pooling.group,
+        shape_keys=by + pooling.family,
+        shapes=(priors.alpha_pi, priors.beta_pi),
+        rates=(priors.alpha_pi_rate, priors.beta_pi_rate) if hierarchy == 3 else None,
+    )
+    name, spread = (
+        "phi" if pooling.has_overall_effects else "theta",
+        variance("sigma2_theta", pi.keys),
+    )
+    effect = Effect(
+        Normal(name, by + keys, group_mean("theta", by), spread), pi if point_mass else None
     )
 
+    gamma_mean, spread = group_mean("gamma", ()), variance("sigma2_gamma", pooling.group)
+    has_s = cluster_effects and "cluster" not in pooling.group and len(cells.levels["cluster"]) > 1
+    s0, s_keys = Normal("s0", ("cluster",), 0.0, priors.s0_variance), (*pooling.group, "cluster")
+    if not pooling.has_overall_effects:
+        if has_s:
+            gamma_mean = Normal(CLUSTER_MEAN, s_keys, gamma_mean, variance("w2", ()), crossed=s0)
+        return Model(Normal("gamma", keys, gamma_mean, spread), effect)
 
-def lay_out(model: Model, cells: Cells) -> Layout:
-    """Give every variable of the model its place in the state of a chain."""
-    layout, effects = Layout(cells.levels), cells.effect_codes()
-    for node in model.gamma.with_ancestors():
-        variable = layout.add(node.name, node.keys, cells.pairs)
-        if node.name == CLUSTER_MEAN:
-            variable.reported[:] = False
-            layout.add("s", node.keys, cells.pairs)
-    for node in model.theta.with_ancestors():
-        layout.add(node.name, node.keys, effects)
-    layout["theta"].reported = cells.estimable
+    s = Normal("s", s_keys, s0, variance("w2", ())) if has_s else None
+    a = Normal("a", keys, gamma_mean, spread)
+    for part, default in zip(("shape", "scale"), (3, 1) if point_mass else (1, 0.01), strict=True):
+        values[f"kappa2_{part}"] = values[f"kappa2_{part}"] or default
+    rho = PointMass("rho", by, by, (priors.alpha_rho, priors.beta_rho), rates=None)
+    delta = Normal("delta", by + pooling.pair, 0.0, variance("kappa2", by))
+    gamma = Normal("gamma", pooling.pair, a, variance("omega2", ()), crossed=s)
+    return Model(gamma, Effect(delta, rho if point_mass else None), overall=effect)
 
-    probabilities = ["p_increase"]
-    if model.point_mass:
-        probabilities += ["p_null", "p_decrease"]
-        layout.add("pi", model.point_mass.keys, effects)
-        if model.point_mass.rates:
-            layout.add("alpha_pi", model.point_mass.shape_keys, effects)
-            layout.add("beta_pi", model.point_mass.shape_keys, effects)
-    for name in probabilities:
-        layout.add(name, model.theta.keys, effects, stored=False)
+
+def probability_names(model: Model, effect: Effect) -> list[str]:
+    """Name what the chains report of an effect, in their order."""
+    names = ["p_increase", "p_null", "p_decrease"][: 3 if effect.point_mass else 1]
+    if effect is model.overall:
+        return [f"overall {name}" for name in names]
+    return [*names, "p_departs"] if model.overall and effect.point_mass else names
+
+
+def lay_out(model: Model, cells: Cells, keep: Collection[str] | None = None) -> Layout:
+    """Give every variable its place in a chain's state. Effects are kept whatever `keep` is."""
+    effects = cells.effect_codes()
+    variables = {node.name: (node.keys, cells.pairs) for node in model.gamma.with_ancestors()}
+    if CLUSTER_MEAN in variables:
+        variables["s"] = variables[CLUSTER_MEAN]
+    variables["theta"] = model.own.slab.keys, effects
+    for effect in model.effects:
+        variables |= {node.name: (node.keys, effects) for node in effect.slab.with_ancestors()}
+        if prior := effect.point_mass:
+            variables[prior.name] = prior.keys, effects
+            if prior.rates:
+                variables |= dict.fromkeys(["alpha_pi", "beta_pi"], (prior.shape_keys, effects))
+    kept = {*variables} if keep is None else {*keep, "theta", "phi"}
+    if unknown := sorted(kept - {*variables, "phi"}):
+        names = [name for name in variables if name != CLUSTER_MEAN]
+        raise ValueError(f"keep has {unknown}, but this model's variables are {names}.")
+    kept |= {CLUSTER_MEAN} if "s" in kept else set()
+
+    layout = Layout(cells.levels)
+    for name in sorted(variables, key=lambda name: name not in kept):
+        layout.add(name, *variables[name], kind="stored" if name in kept else "parameter")
+    for effect in model.effects:
+        for name in probability_names(model, effect):
+            layout.add(name, effect.slab.keys, effects, kind="probability")
+
+    if CLUSTER_MEAN in layout:
+        layout[CLUSTER_MEAN].reported[:] = False
+    for name in {"theta", model.own.slab.name}:
+        layout[name].reported = cells.estimable
+    if model.overall:
+        layout["phi"].reported[:] = False
+        layout["phi"].reported[layout["phi"].find(effects)[cells.estimable]] = True
     return layout

@@ -1,12 +1,15 @@
 """Rates for any rows, whether or not the fit saw their clusters and outcomes."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from bhpm_sk.mcmc.population import Draws, Population
 from bhpm_sk.mcmc.posterior import Posterior
-from bhpm_sk.outcomes.model import Model, PointMass
+from bhpm_sk.outcomes.marginal import OwnPriors
+from bhpm_sk.outcomes.model import Effect, Model, PointMass
 from bhpm_sk.outcomes.table import Cells, Roles, encode_labels
 from bhpm_sk.predictive import CountLaw, Rows
 from bhpm_sk.tables import validation
@@ -75,17 +78,9 @@ class OutcomeRows(Rows):
     def _log_rate(self, rows: NDArray[np.intp]) -> Draws:
         population, treated = self._population.take(rows), self._arm[rows] > 0
         log_rate = population.normal(self._model.gamma)
-        log_rate[treated] += population.take(treated).known_or("theta", self._new_theta)
+        for effect in self._model.effects:
+            log_rate[treated] += _draw(population.take(treated), effect)
         return log_rate
-
-    def _new_theta(self, new: Population) -> Draws:
-        theta = new.new_normal(self._model.theta)
-        if self._model.point_mass:
-            chance = new.simulate(
-                "is_zero", self._model.theta.keys, lambda rng, _: rng.random(self.n_samples)
-            )
-            theta[chance < _pi(new, self._model.point_mass, average=False)] = 0
-        return theta
 
     def _log_average_rate(self, rows: NDArray[np.intp], pair: NDArray[np.intp]) -> Draws:
         """Average over the parameters of cells without exposure, which only their prior knows."""
@@ -95,12 +90,93 @@ class OutcomeRows(Rows):
         log_rate[informed] = population.take(informed).normal(model.gamma)
 
         treated = self._arm[rows] > 0
-        log_ratio = population.take(treated).log_average_of_new(model.theta)
-        if model.point_mass:
-            pi = _pi(population.take(treated), model.point_mass, average=True)
-            log_ratio = np.logaddexp(np.log(pi), np.log1p(-pi) + log_ratio)
-        log_rate[treated] += log_ratio
+        population = population.take(treated)
+        log_rate[treated] += _log_average(population, model.own)
+        if overall := model.overall:
+            log_rate[treated] += population.known_or("phi", lambda new: _log_average(new, overall))
         return log_rate
+
+    def _own_priors(self, population: Population, treated: NDArray[np.bool_]) -> OwnPriors:
+        """Return the priors of some cells' own parameters, given all the others."""
+        model, of_treated = self._model, population.take(treated)
+        priors = OwnPriors(
+            population.mean_of(model.gamma),
+            population.variance(model.gamma.variance),
+            *(population.constant(value) for value in (0, 1, 0, 0)),
+        )
+        priors.mean[treated] = of_treated.mean_of(model.own.slab)
+        priors.variance[treated] = of_treated.variance(model.own.slab.variance)
+        point_mass = model.own.point_mass
+        priors.pi[treated] = _pi(of_treated, point_mass, average=False) if point_mass else 0
+        if model.overall:
+            priors.overall[treated] = _draw(of_treated, model.overall)
+        return priors
+
+    def log_likelihood(self, rows: NDArray[np.intp], counts: Draws, exposure: Draws) -> Draws:
+        """Return log probabilities by row and sample, with a new cell's rate integrated out."""
+        new = self._population.take(rows).members("gamma") < 0
+        result = np.empty((len(rows), self.n_samples))
+        result[~new] = super().log_likelihood(rows[~new], counts[~new], exposure[~new])
+        if new.any():
+            priors = self._own_priors(self._population.take(rows[new]), self._arm[rows[new]] > 0)
+            result[new] = priors.log_marginal(
+                counts[new], exposure[new], priors.gamma_mean, priors.gamma_variance
+            )
+        return result
+
+    def held_out_log_likelihood(self, rows: NDArray[np.intp], counts: Draws) -> Draws:
+        """Integrate out gamma and every arm's theta, given the other arms' counts."""
+        cells, arm = self._cells, self._arm[rows]
+        pair = self._population.take(rows).members("gamma")
+        result = self.log_likelihood(rows, counts, self.exposure[rows])
+        # A row that is only part of its cell has no parameter of its own.
+        is_whole = (self.exposure[rows] == cells.exposure[arm, pair]) & (self.exposure[rows] > 0)
+        n_arms = len(cells.count)
+        for own in np.unique(pair[is_whole]):
+            members = np.flatnonzero(is_whole & (pair == own))
+            population = self._population.take(rows[members[:1]].repeat(n_arms))
+            population = replace(
+                population, codes={**population.codes, "treatment": np.arange(n_arms) - 1}
+            )
+            priors = self._own_priors(population, np.arange(n_arms) > 0)
+            result[members] = priors.given_other_arms(cells.count[:, own], cells.exposure[:, own])[
+                arm[members]
+            ]
+        return result
+
+    def related(self) -> NDArray[np.intp]:
+        """Return the rows in an order that keeps each pair's arms together."""
+        return np.argsort(self._population.members("gamma"), kind="stable")
+
+    def replicate(self, rows: NDArray[np.intp]) -> tuple[CountLaw, CountLaw]:
+        """Draw each cell's gamma and theta again, from their groups."""
+        population, treated = self._population.take(rows), self._arm[rows] > 0
+        priors, exposure = self._own_priors(population, treated), self.exposure[rows, None]
+        log_rate = population.new_normal(self._model.gamma) + priors.overall
+        log_rate[treated] += _draw_new(population.take(treated), self._model.own)
+        centre = priors.gamma_mean + priors.overall + (1 - priors.pi) * priors.mean
+        return CountLaw(log_rate, exposure), CountLaw(centre, exposure)
+
+
+def _draw(population: Population, effect: Effect) -> Draws:
+    return population.known_or(effect.slab.name, lambda new: _draw_new(new, effect))
+
+
+def _draw_new(new: Population, effect: Effect) -> Draws:
+    values = new.new_normal(effect.slab)
+    if effect.point_mass:
+        name, size = f"{effect.slab.name} is zero", values.shape[1]
+        chance = new.simulate(name, effect.slab.keys, lambda rng, _: rng.random(size))
+        values[chance < _pi(new, effect.point_mass, average=False)] = 0
+    return values
+
+
+def _log_average(new: Population, effect: Effect) -> Draws:
+    log_ratio = new.log_average_of_new(effect.slab)
+    if not effect.point_mass:
+        return log_ratio
+    pi = _pi(new, effect.point_mass, average=True)
+    return np.logaddexp(np.log(pi), np.log1p(-pi) + log_ratio)
 
 
 def _pi(population: Population, prior: PointMass, *, average: bool) -> Draws:
@@ -110,9 +186,11 @@ def _pi(population: Population, prior: PointMass, *, average: bool) -> Draws:
         alpha, beta = (_shape(new, prior, which) for which in (0, 1))
         if average:
             return alpha / (alpha + beta)
-        return new.simulate("pi", prior.keys, lambda rng, row: rng.beta(alpha[row], beta[row]))
+        return new.simulate(
+            prior.name, prior.keys, lambda rng, row: rng.beta(alpha[row], beta[row])
+        )
 
-    return population.known_or("pi", for_new_groups)
+    return population.known_or(prior.name, for_new_groups)
 
 
 def _shape(population: Population, prior: PointMass, which: int) -> Draws:

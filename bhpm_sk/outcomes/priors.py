@@ -39,6 +39,14 @@ class OutcomePriors(BaseEstimator):
         Of each cluster's overall departure from the baseline log rates.
     w2_shape, w2_scale : float, default=1, 0.1
         Of the variance of a cluster's departures between groups.
+    omega2_shape, omega2_scale : float, default=1, 0.1
+        With ``pooling="outcomes"``: of the variance of a baseline log rate about the sum of
+        its outcome's and its cluster's.
+    kappa2_shape, kappa2_scale : float, optional
+        Likewise, of the variance of a cluster's departure from the overall effect. By default
+        3 and 1 with a point mass, and 1 and 0.01 without.
+    alpha_rho, beta_rho : float, default=9, 1
+        Likewise, of the beta prior of the probability that a cluster does not depart.
     """
 
     mu_gamma_0_mean: float | None = None
@@ -62,3 +70,9 @@ class OutcomePriors(BaseEstimator):
     s0_variance: float = 6.25
     w2_shape: float = 1.0
     w2_scale: float = 0.1
+    omega2_shape: float = 1.0
+    omega2_scale: float = 0.1
+    kappa2_shape: float | None = None
+    kappa2_scale: float | None = None
+    alpha_rho: float = 9.0
+    beta_rho: float = 1.0

@@ -1,10 +1,12 @@
 """The sweep of the regression model. Compiled once per instruction set."""
-from bhpm_sk.mcmc._vector_math cimport dot, exp
+from bhpm_sk.mcmc._vector_math cimport exp
 
 include "../mcmc/_chain.pxi"
 include "../mcmc/_hamiltonian.pxi"
 include "_likelihood.pxi"
 include "_terms.pxi"
+include "_factor.pxi"
+include "_walk.pxi"
 include "_ridges.pxi"
 include "_coefficients.pxi"
 
@@ -66,3 +68,5 @@ cdef class RegressionChain(Chain):
         # Stretching costs a pass over the cells, and is seldom needed if the data are strong.
         if term.prior_share > 0.15 or self.n_sweeps % 8 == 0:
             term.stretch()
+        if self.likelihood.is_inflated and self.n_sweeps % 4 == 1:
+            term.explain_zeros_anew()

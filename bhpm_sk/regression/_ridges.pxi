@@ -37,24 +37,25 @@ cdef class Nesting(Trade):
 
 @cython.final
 cdef class Ridge(Trade):
-    """The intercept and independent normals against a term, along a few directions in turn.
+    """The intercept and the coefficients or a term against a term, along a few directions in turn.
 
     Each direction is a row of `of_outer` and `of_inner` and an entry of `of_intercept`.
-    `pull` is `of_inner` times the matrix of the term's roughness.
+    The pulls are those rows times the matrices of the two priors' roughness.
     """
 
     cdef Intercept intercept
     cdef double[::1] outer, outer_sigma
     cdef Term inner
     cdef const double[::1] of_intercept, outer_length, inner_length
-    cdef const double[:, ::1] of_outer, of_inner, pull
+    cdef const double[:, ::1] of_outer, of_inner, outer_pull, inner_pull
 
     def __init__(self, Intercept intercept, outer, outer_sigma, Term inner, directions):
         self.intercept, self.inner = intercept, inner
         self.outer, self.outer_sigma = outer, outer_sigma
-        self.of_intercept, self.of_outer, self.of_inner, self.pull = directions
-        self.outer_length = np.square(self.of_outer).sum(axis=1)
-        self.inner_length = np.multiply(self.of_inner, self.pull).sum(axis=1)
+        self.of_intercept, self.of_outer, self.of_inner = directions[:3]
+        self.outer_pull, self.inner_pull = directions[3:]
+        self.outer_length = np.multiply(self.of_outer, self.outer_pull).sum(axis=1)
+        self.inner_length = np.multiply(self.of_inner, self.inner_pull).sum(axis=1)
 
     cdef void move(self) noexcept nogil:
         cdef Py_ssize_t j, n_outer = self.outer.shape[0]
@@ -69,8 +70,9 @@ cdef class Ridge(Trade):
             )
             slope = (
                 self.intercept.precision * shift * (self.intercept.mean - self.intercept.value[0])
-                - outer_precision * dot(&self.of_outer[j, 0], &self.outer[0], n_outer)
-                - inner_precision * dot(&self.pull[j, 0], &self.inner.value[0], self.inner.size)
+                - outer_precision * dot(&self.outer_pull[j, 0], &self.outer[0], n_outer)
+                - inner_precision * dot(
+                    &self.inner_pull[j, 0], &self.inner.value[0], self.inner.size)
             )
             distance = slope / precision + draw_normal(&self.inner.context.random) / sqrt(precision)
             shift *= distance

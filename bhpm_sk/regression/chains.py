@@ -114,13 +114,12 @@ class ChainBuilder:
             trades.append(kernels.Ridge(intercept, *above, terms[inner], directions))
 
         reports, start = [], 0
-        for name, own in ((STANDARD, model.predictors), (STANDARD_ZERO, model.zero_predictors)):
-            if own is not None:
+        for name, columns in ((STANDARD, model.predictors), (STANDARD_ZERO, model.zero_predictors)):
+            if columns is not None:
                 reported = chain.state[start : (start := start + len(view(name)))]
                 as_probability = name == STANDARD_ZERO and "zero_prob" in self.layout
-                reports.append(
-                    kernels.Report(view(name), own.centre, own.scale, reported, as_probability)
-                )
+                scales = columns.centre, columns.scale
+                reports.append(kernels.Report(view(name), *scales, reported, as_probability))
 
         block = kernels.Coefficients(chain, likelihood, intercept, chain.state[self.block], priors)
         chain.set_model(likelihood, block, terms, trades, reports)

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from bhpm_sk.base import CountEstimator
+from bhpm_sk.base import ChainEstimator
 from bhpm_sk.mcmc import driver
 from bhpm_sk.mcmc.settings import SamplingSettings
 from bhpm_sk.parameters import Seed, check_choice, check_priors, seed_sequence
@@ -18,11 +18,11 @@ from bhpm_sk.regression.columns import Roles
 from bhpm_sk.regression.model import lay_out, specify
 from bhpm_sk.regression.prediction import RegressionRows
 from bhpm_sk.regression.priors import RegressionPriors
-from bhpm_sk.tables.frames import Table, is_table
+from bhpm_sk.tables.frames import Table, is_table, whole_table
 from bhpm_sk.tables.positions import as_frame
 
 
-class HierarchicalPoissonRegressor(CountEstimator):
+class HierarchicalPoissonRegressor(ChainEstimator):
     """Regress counts on predictors, random effects and random walks, with excess zeros.
 
     A row's count is a structural zero with probability ``zero_prob`` (one minus PyMC's
@@ -138,7 +138,7 @@ class HierarchicalPoissonRegressor(CountEstimator):
         """
         check_choice("family", self.family, ["poisson", "negative_binomial"])
         priors, settings = check_priors(self.priors, RegressionPriors), SamplingSettings.of(self)
-        frame = as_frame(X)
+        frame = whole_table(as_frame(X), y)
         inflated = self.zero_inflated
         model, cells = specify(
             frame,

@@ -2,7 +2,6 @@
 
 import warnings
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -31,8 +30,8 @@ class Model:
     zero_predictors: Predictors | None  # None without zero inflation
     terms: list[Term]
     is_overdispersed: bool
-    #: For each term, the levels whose rate no data bound from above.
-    unbounded: list[NDArray[np.bool_]]
+    #: For each term, each categorical predictor and the whole: the rows that bound a rate.
+    support: list[Array]
 
     def sigma_of(self, term: Term) -> str:
         """Name a term's standard deviation."""
@@ -59,14 +58,6 @@ class Cells:
         return self.rows * np.exp(self.log_exposure)
 
 
-def read_counts(
-    frame: pd.DataFrame, y: ArrayLike | None, column: Any, *, allow_missing: bool
-) -> Array:
-    """Return the counts, which may be fractions."""
-    counts = validation.counts_of(frame, y, column)
-    return validation.as_counts(counts, allow_missing=allow_missing, allow_fractions=True)
-
-
 def specify(
     frame: pd.DataFrame,
     y: ArrayLike | None,
@@ -77,10 +68,11 @@ def specify(
     is_inflated: bool,
 ) -> tuple[Model, Cells]:
     """Validate a table, and collapse the rows that have both a count and exposure."""
-    counts, exposure = (
-        read_counts(frame, y, roles.count, allow_missing=True),
+    column, exposure = (
+        validation.counts_of(frame, y, roles.count),
         read_exposure(frame, roles.exposure),
     )
+    counts = validation.as_counts(column, allow_missing=True, allow_fractions=True)
     validation.refuse_events_without_exposure(counts, exposure, roles.exposure)
     _warn_of_fractions(counts)
     used = np.flatnonzero(~np.isnan(counts) & (exposure > 0))
@@ -123,7 +115,15 @@ def specify(
         zero_predictors if is_inflated else None,
         [term for term, _ in learnt],
         is_overdispersed,
-        unbounded=[is_inflated & (sum_by(codes, counts) == 0) for _, codes in learnt],
+        support=[
+            # Zeros alone bound nothing if they could be structural.
+            sum_by(codes, counts > 0 if is_inflated else np.ones(len(used)), size)
+            for codes, size in (
+                *((codes, len(term.levels)) for term, codes in learnt),
+                *((codes[used], size) for codes, size in predictors.categorical(values)),
+                (np.zeros(len(used), dtype=np.intp), 1),
+            )
+        ],
     )
     return model, cells
 

@@ -1,11 +1,12 @@
 """Rates for any rows, whether or not the fit saw their levels and times."""
 
 import zlib
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 from scipy.special import expit
 
 from bhpm_sk.mcmc.population import Draws, Population
@@ -17,12 +18,10 @@ from bhpm_sk.regression.model import (
     STANDARD_ZERO,
     Model,
     key_of,
-    read_counts,
 )
 from bhpm_sk.regression.terms import Array, Factor, Walk
-from bhpm_sk.tables import validation
 from bhpm_sk.tables.columns import require_column
-from bhpm_sk.tables.labels import alike
+from bhpm_sk.tables.labels import alike, sum_by
 from bhpm_sk.tables.positions import find, read_exposure
 
 
@@ -49,6 +48,10 @@ class FactorRows:
     def log_average(self, rows: NDArray[np.intp]) -> Draws:
         """Draw log E[exp(effect)], the expectation being over new levels."""
         return self._population.take(rows).known_or(self.term.variable, lambda _: self.sigma**2 / 2)
+
+    def given_the_rest(self, rows: NDArray[np.intp]) -> tuple[Draws | float, Draws]:
+        """Return the effects' mean and variance, were their rows not in the fit."""
+        return 0.0, self.sigma**2
 
 
 class WalkRows:
@@ -97,6 +100,17 @@ class WalkRows:
         """Draw log E[exp(walk)], the expectation being over new times."""
         return self._between(rows) + self.sigma**2 * self._variance[self._time[rows]] / 2
 
+    def given_the_rest(self, rows: NDArray[np.intp]) -> tuple[Draws | float, Draws]:
+        """Return the walk's mean and variance, given its values at all other fitted times."""
+        time, stiffness, name = self.codes[rows].clip(0), self.term.stiffness, self.term.variable
+        before, after = stiffness[time - 1, None], stiffness[time, None]  # 0 beyond either end
+        mean = before * self._posterior.samples(name, (time - 1) % len(stiffness))
+        mean += after * self._posterior.samples(name, (time + 1) % len(stiffness))
+        is_new = self.codes[rows, None] < 0
+        mean = np.where(is_new, self._between(rows), mean / (before + after))
+        variance = np.where(is_new, self._variance[self._time[rows]], 1 / (before + after))
+        return mean, self.sigma**2 * variance
+
 
 class RegressionRows(Rows):
     """Rows with the fit's predictors, and any levels and times."""
@@ -111,15 +125,14 @@ class RegressionRows(Rows):
         self.exposure, self.exposure_column = read_exposure(frame, roles.exposure), roles.exposure
         self.n_samples, self.model, self._posterior = posterior.n_samples, model, posterior
 
+        self._seed = seed
         self._values = model.predictors.read(frame)
         self._zero_values = model.zero_predictors.read(frame) if model.zero_predictors else []
         self.terms: list[FactorRows | WalkRows] = []
-        self._is_unbounded = np.zeros(len(frame), dtype=bool)
-        for term, unbounded in zip(model.terms, model.unbounded, strict=True):
+        for term in model.terms:
             fitted = frame, posterior, posterior.samples(model.sigma_of(term), [0]), seed
             rows = WalkRows(term, *fitted) if isinstance(term, Walk) else FactorRows(term, *fitted)
             self.terms.append(rows)
-            self._is_unbounded |= (rows.codes < 0) | unbounded[rows.codes.clip(0)]
         keys = [*(rows.codes for rows in self.terms), *self._values, *self._zero_values]
         self.cell = alike(keys, len(frame))[0]
         self._draws = {
@@ -128,11 +141,58 @@ class RegressionRows(Rows):
             if name in posterior.layout
         }
 
-    def counts(self, y: ArrayLike | None, *, allow_missing: bool = False) -> Array:
-        """Return the validated counts, which may be fractions."""
-        counts = read_counts(self.frame, y, self.count_column, allow_missing=allow_missing)
-        validation.refuse_events_without_exposure(counts, self.exposure, self.exposure_column)
-        return counts
+    def log_likelihood(self, rows: NDArray[np.intp], counts: Array, exposure: Array) -> Draws:
+        """Return log probabilities by row and sample, with new levels integrated out."""
+        return self._integrated(rows, counts, exposure, [t.codes[rows] < 0 for t in self.terms])
+
+    def held_out_log_likelihood(self, rows: NDArray[np.intp], counts: Array) -> Draws:
+        """Integrate out the levels that have no other row."""
+        own = [is_alone[rows] for is_alone in self._is_alone]
+        return self._integrated(rows, counts, self.exposure[rows], own)
+
+    @cached_property
+    def _is_alone(self) -> list[NDArray[np.bool_]]:
+        levels = [term.codes.clip(-1) + 1 for term in self.terms]
+        sizes = [sum_by(level, self.exposure > 0) for level in levels]
+        return [
+            (size[level] <= 1) | (level == 0) for size, level in zip(sizes, levels, strict=True)
+        ]
+
+    def _apart(
+        self, rows: NDArray[np.intp], are_own: list[NDArray[np.bool_]]
+    ) -> tuple[list[Draws], Draws]:
+        """Return the terms with the marked rows' at their prior means, and those rows' variance."""
+        effects, variance = [], np.zeros((len(rows), self.n_samples))
+        for term, is_own in zip(self.terms, are_own, strict=True):
+            if not is_own.any():
+                effects.append(term.draws(rows))
+                continue
+            effects.append(np.empty_like(variance))
+            effects[-1][~is_own] = term.draws(rows[~is_own])
+            effects[-1][is_own], doubt = term.given_the_rest(rows[is_own])
+            variance[is_own] += doubt
+        return effects, variance
+
+    def _integrated(
+        self,
+        rows: NDArray[np.intp],
+        counts: Array,
+        exposure: Array,
+        are_own: list[NDArray[np.bool_]],
+    ) -> Draws:
+        if not np.any(are_own):
+            return self.law(rows, exposure).log_pmf(counts)
+        effects, variance = self._apart(rows, are_own)
+        return self._law(rows, exposure, effects).log_pmf(counts, variance)
+
+    def replicate(self, rows: NDArray[np.intp]) -> tuple[CountLaw, CountLaw]:
+        """Draw again the levels that have no other row."""
+        effects, variance = self._apart(rows, [is_alone[rows] for is_alone in self._is_alone])
+        centre = self._law(rows, self.exposure[rows], effects)
+        if not variance.any():
+            return centre, centre
+        noise = np.random.default_rng([self._seed, rows[0]]).standard_normal(variance.shape)
+        return replace(centre, log_rate=centre.log_rate + np.sqrt(variance) * noise), centre
 
     def law(self, rows: NDArray[np.intp], exposure: Array) -> CountLaw:
         """Return the law of some rows' counts, were their exposure as given."""
@@ -147,6 +207,16 @@ class RegressionRows(Rows):
             design = predictors.design(self._zero_values, rows if self._zero_values else rows[:1])
             zero_prob = expit((design.T @ self._draws[STANDARD_ZERO]).clip(-700, 36))
         return CountLaw(log_rate, exposure[:, None], self._draws.get("dispersion"), zero_prob)
+
+    @cached_property
+    def _is_unbounded(self) -> NDArray[np.bool_]:
+        """Mark the rows whose rate has no posterior mean that draws could estimate."""
+        # Under a negative binomial, n rows bound a rate only as its power -n * dispersion.
+        dispersion = np.quantile(self._draws.get("dispersion", 2.0), 0.05)
+        categories = [codes for codes, _ in self.model.predictors.categorical(self._values)]
+        levels = [*(term.codes for term in self.terms), *categories, np.zeros(len(self), int)]
+        by_level = zip(levels, self.model.support, strict=True)
+        return np.any([(c < 0) | (n[c.clip(0)] * dispersion < 2) for c, n in by_level], axis=0)
 
     def typical_rate(self, rows: NDArray[np.intp]) -> Array:
         """Return the posterior mean rate or, where no data bound it, a median instead."""

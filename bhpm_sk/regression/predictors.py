@@ -70,6 +70,13 @@ class Predictors:
                 validation.refuse(unseen, name, problem, "A random effect can take new levels.")
         return values
 
+    def categorical(self, values: Values) -> list[tuple[NDArray[np.intp], int]]:
+        """Return the codes and the number of categories of each column that has them."""
+        columns = zip(values, self.categories.values(), strict=True)
+        return [
+            (np.asarray(v, np.intp), len(levels)) for v, levels in columns if levels is not None
+        ]
+
     def design(self, values: Values, rows: NDArray[np.intp]) -> NDArray[np.float64]:
         """Return some rows' design, indexed [coefficient, row], the intercept first."""
         shape = 1 + len(self.scale), len(rows)

@@ -74,9 +74,8 @@ class Walk:
     ) -> tuple[Self, NDArray[np.intp]]:
         """Return the walk over the times of the `used` rows, and those rows' codes."""
         column = frame[name]
-        order = column.cat.categories if is_ordered(column) else None
-        order = None if order is None or order.dtype.kind in "iufM" else order
-        times, holds_dates = _times(column, order)
+        order = _order_of(column)
+        times, holds_dates = read_times(column, order)
         times, first, codes = np.unique(times[used], return_index=True, return_inverse=True)
         if len(times) < 2:
             raise ValueError(f"A random walk over {name!r} needs at least two times with data.")
@@ -106,7 +105,7 @@ class Walk:
 
     def read(self, frame: pd.DataFrame) -> Array:
         """Validate the times of new rows."""
-        times, holds_dates = _times(frame[self.column], self.order)
+        times, holds_dates = read_times(frame[self.column], self.order)
         if len(times) and holds_dates != self.holds_dates:
             kind = "dates" if self.holds_dates else "numbers"
             raise ValueError(f"Column {self.column!r} must hold {kind}, as it did in fit.")
@@ -124,8 +123,14 @@ class Walk:
         return means - means.mean(axis=-1, keepdims=True)
 
 
-def _times(column: pd.Series, order: pd.Index | None) -> tuple[Array, bool]:
+def _order_of(column: pd.Series) -> pd.Index | None:
+    has_order = is_ordered(column) and column.cat.categories.dtype.kind not in "iufM"
+    return column.cat.categories if has_order else None
+
+
+def read_times(column: pd.Series, order: pd.Index | None = None) -> tuple[Array, bool]:
     """Return a column's times as numbers, and whether they were dates."""
+    order = _order_of(column) if order is None else order
     if order is not None:
         positions = encode(column).codes_among(order)
         problem = "is not among the ordered categories that fit saw"

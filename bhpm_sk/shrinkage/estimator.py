@@ -1,6 +1,7 @@
 """The estimator for the rates of units."""
 
 from collections.abc import Hashable
+from functools import partial
 from numbers import Real
 from typing import Any, Self
 
@@ -12,12 +13,12 @@ from sklearn.utils import Tags
 from bhpm_sk.base import CountEstimator
 from bhpm_sk.mcmc.settings import MIN_DRAWS
 from bhpm_sk.parameters import Seed, check_integer, count_threads, seed_sequence
-from bhpm_sk.shrinkage.hyperposterior import Integrated, conjugate
+from bhpm_sk.shrinkage.hyperposterior import integrate
 from bhpm_sk.shrinkage.posterior import N_CHAINS, UnitPosterior, collect
 from bhpm_sk.shrinkage.prediction import UnitRows
 from bhpm_sk.shrinkage.rates import rank_intervals, tabulate_rates
 from bhpm_sk.tables import positions, validation
-from bhpm_sk.tables.frames import Table, is_table
+from bhpm_sk.tables.frames import Table, is_table, whole_table
 from bhpm_sk.tables.labels import Labels, encode_columns, sum_by, sum_in_order
 
 MAX_UNITS = 10_000_000
@@ -116,23 +117,16 @@ class GammaPoissonShrinkage(CountEstimator):
         self
         """
         self._check_parameters()
-        frame, n_threads = positions.as_frame(X), count_threads(self.n_jobs)
+        frame, n_threads = whole_table(positions.as_frame(X), y), count_threads(self.n_jobs)
         unit = positions.find(frame.columns, "unit")
         if self.unit is not None:
             unit = positions.require(frame.columns, self.unit)
         exposure_column = positions.find_exposure(frame.columns, self.exposure)
         units = _add_up_units(frame, y, unit, exposure_column)
         count, exposure = units["count"].to_numpy(float), units["exposure"].to_numpy()
-        if not count.any() and self.rate_prior is None:
-            raise ValueError(
-                "Every count is zero, so under the default prior the posterior is improper. Give "
-                "a proper rate_prior, such as scipy.stats.betaprime(1, 1) or scipy.stats.gamma(1)."
-            )
-
-        observed = count[exposure > 0], exposure[exposure > 0]
-        hyperposterior = conjugate(*observed, self.shape, self.rate_prior) or Integrated(
-            *observed, self.shape, (self.shape_prior, self.rate_prior), n_threads
-        )
+        priors = self.shape_prior, self.rate_prior
+        refit = partial(integrate, shape=self.shape, priors=priors, n_threads=n_threads)
+        hyperposterior = refit(count, exposure)
         rng = np.random.default_rng(seed_sequence(self.random_state))
         size = -(-self.n_draws // N_CHAINS) * N_CHAINS
         draws = np.array(hyperposterior.place(*rng.random((2, size))))
@@ -143,7 +137,9 @@ class GammaPoissonShrinkage(CountEstimator):
 
         self._prediction_seed = int(rng.integers(2**63))
         has_mean = self._has_mean(count.sum())
-        self._posterior = collect(hyperposterior, draws, rates, has_mean, self._prediction_seed)
+        self._posterior = collect(
+            hyperposterior, refit, draws, rates, has_mean, self._prediction_seed
+        )
         self._columns, self._was_fitted_on_array = (unit, exposure_column), not is_table(X)
         self.rates_, self.average_ = rates, average
         self._note_training_data(frame.columns, count.sum(), exposure.sum())

@@ -83,7 +83,7 @@ class Scale:
 
     def __init__(self, prior: Any) -> None:
         self.prior = prior
-        self.low, self.high = (0, np.inf) if prior is None else prior.support()
+        self.low, self.high = (0.0, np.inf) if prior is None else map(float, prior.support())
 
     def value(self, position: Array) -> Array:
         """Map the line to the parameter."""
@@ -227,3 +227,16 @@ class _Likelihood:
             return evaluate(shape, average)
         parts = (np.array_split(values, self._n_threads) for values in (shape, average))
         return np.concatenate(list(self._threads.map(evaluate, *parts)))
+
+
+def integrate(
+    count: Array, exposure: Array, *, shape: float | None, priors: tuple[Any, Any], n_threads: int
+) -> Hyperposterior:
+    """Return the posterior, given the units' totals and the priors of the shape and the rate."""
+    if not count.any() and priors[1] is None:
+        raise ValueError(
+            "Every count is zero, so under the default prior the posterior is improper. Give "
+            "a proper rate_prior, such as scipy.stats.betaprime(1, 1) or scipy.stats.gamma(1)."
+        )
+    observed = count[exposure > 0], exposure[exposure > 0]
+    return conjugate(*observed, shape, priors[1]) or Integrated(*observed, shape, priors, n_threads)

@@ -1,7 +1,8 @@
 """Independent draws of the population, from which the units' own are made on demand."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -22,6 +23,7 @@ class UnitPosterior(Posterior):
     """`draws` holds only the population's parameters, so memory is never units times draws."""
 
     hyperposterior: Hyperposterior
+    refit: Callable[[Array, Array], Hyperposterior]
     shape: Array  # by sample
     rate: Array
     count: Array  # by unit
@@ -38,6 +40,11 @@ class UnitPosterior(Posterior):
         rates /= self.rate + exposure[:, None]
         return np.maximum(rates, 1e-300, out=rates)
 
+    def take(self, samples: NDArray[np.intp]) -> Self:
+        """Keep only some samples, as one chain."""
+        own = {"shape": self.shape[samples], "rate": self.rate[samples]}
+        return replace(super().take(samples), **own, seed=self.seed + 1 + int(samples[0]))
+
     def _at(self, positions: NDArray[np.intp]) -> Array:
         unit = positions - self.layout["lambda"].span.start
         if (unit >= 0).all():
@@ -47,6 +54,7 @@ class UnitPosterior(Posterior):
 
 def collect(
     hyperposterior: Hyperposterior,
+    refit: Callable[[Array, Array], Hyperposterior],
     draws: Array,
     rates: pd.DataFrame,
     has_mean: dict[str, bool],
@@ -70,6 +78,7 @@ def collect(
         np.column_stack(stored).reshape(N_CHAINS, size // N_CHAINS, -1),
         Estimates(mean, sd, mcse=sd / np.sqrt(size), ess=size * ones, r_hat=ones),
         hyperposterior,
+        refit,
         shape=draws[0],
         rate=draws[1],
         count=rates["count"].to_numpy(float),

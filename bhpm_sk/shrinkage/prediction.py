@@ -5,9 +5,12 @@ from collections.abc import Hashable
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy.special import logsumexp
 
 from bhpm_sk.mcmc.instruction_sets import load_build
+from bhpm_sk.mcmc.posterior import chunks
 from bhpm_sk.predictive import CountLaw, Rows
+from bhpm_sk.shrinkage.hyperposterior import Nodes
 from bhpm_sk.shrinkage.posterior import UnitPosterior
 from bhpm_sk.shrinkage.quadrature import Array
 from bhpm_sk.tables.columns import require_column
@@ -59,10 +62,60 @@ class UnitRows(Rows):
         )
         return result
 
-    def _given(self, counts: Array, exposure: Array, events: Array, time: Array) -> Array:
+    def predictive_log_likelihood(
+        self, rows: NDArray[np.intp], counts: Array, exposure: Array
+    ) -> Array:
+        """Integrate out a known unit's rate too."""
+        return self._given(counts, exposure, self._count[rows], self._exposure[rows])
+
+    def held_out_log_likelihood(self, rows: NDArray[np.intp], counts: Array) -> Array:
+        """Integrate out the unit's rate, given its other rows."""
+        return self._given(counts, self.exposure[rows], *self._others(rows, counts))
+
+    def _others(self, rows: NDArray[np.intp], counts: Array) -> tuple[Array, Array]:
+        time = self._exposure[rows] - self.exposure[rows]
+        return (self._count[rows] - counts).clip(0), time.clip(0)
+
+    def exact_leave_one_out(self, counts: Array) -> Array:
+        """Reweight two quadrature rules, and where they disagree integrate again without the row."""
+        posterior, rules = self._posterior, []
+        size = 24 if len(self) < 3000 else 6
+        for nodes in map(posterior.hyperposterior.rule, (size, size * 3 // 2)):
+            rules.append(np.empty(len(self)))
+            for some in chunks(len(self), len(nodes.weight)):
+                rows = np.arange(some.start, some.stop)
+                log_pmf = self._given(
+                    counts[rows], self.exposure[rows], *self._others(rows, counts[rows]), nodes
+                )
+                rules[-1][rows] = -logsumexp(-log_pmf, b=nodes.weight, axis=1)
+        for row in np.flatnonzero(np.abs(rules[0] - rules[1]) > 2e-3):
+            rows, count, exposure = (
+                np.array([row]),
+                posterior.count.copy(),
+                posterior.exposure.copy(),
+            )
+            others = self._others(rows, counts[rows])
+            unit = self._unit[row] if self._is_known[row] else row
+            count[unit], exposure[unit] = others[0][0], others[1][0]
+            nodes = posterior.refit(count, exposure).rule(40)
+            log_pmf = self._given(counts[rows], self.exposure[rows], *others, nodes)
+            rules[1][row] = logsumexp(log_pmf, b=nodes.weight)
+        return rules[1]
+
+    def replicate(self, rows: NDArray[np.intp]) -> tuple[CountLaw, CountLaw]:
+        """Draw each unit's rate again, from the population."""
+        posterior, exposure = self._posterior, self.exposure[rows, None]
+        rates = posterior.draw_rates(np.zeros(len(rows)), np.zeros(len(rows)), self.cell[rows])
+        average = np.broadcast_to(np.log(posterior.shape / posterior.rate), rates.shape)
+        return CountLaw(np.log(rates), exposure), CountLaw(average, exposure)
+
+    def _given(
+        self, counts: Array, exposure: Array, events: Array, time: Array, nodes: Nodes | None = None
+    ) -> Array:
         """Integrate out the rate of units that have had `events` in `time`."""
-        shape = self._posterior.shape + events[:, None]
-        mean = exposure[:, None] * shape / (self._posterior.rate + time[:, None])
+        population = nodes or self._posterior
+        shape = population.shape + events[:, None]
+        mean = exposure[:, None] * shape / (population.rate + time[:, None])
         return load_build("bhpm_sk.shrinkage._marginal").log_pmf(counts, shape, mean)
 
     def typical_rate(self, rows: NDArray[np.intp]) -> Array:

@@ -64,7 +64,7 @@ def tabulate(log_density: LogDensity, start: Array, scale: Array, spacing: float
     """Find each density's peak from a rough `start` and `scale`, and work outwards."""
     centre, scale = _find_peaks(log_density, start.astype(float), scale.astype(float))
     half = round(_FARTHEST / spacing)
-    steps = spacing * np.arange(-half, half + 1)
+    steps = np.linspace(-half * spacing, half * spacing, 2 * half + 1, dtype=np.float64)
     log_masses = np.full((len(centre), len(steps)), -np.inf)
 
     def fill(wanted: NDArray[np.bool_]) -> None:

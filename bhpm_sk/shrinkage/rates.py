@@ -1,12 +1,10 @@
 """Each unit's posterior: a mixture of gammas over the population's shape and rate."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from bhpm_sk.mcmc.posterior import chunks
+from bhpm_sk.mcmc.posterior import map_chunks
 from bhpm_sk.shrinkage.hyperposterior import Conjugate, Hyperposterior, Nodes
 from bhpm_sk.shrinkage.quadrature import Array
 from bhpm_sk.tables.labels import alike
@@ -27,9 +25,8 @@ def tabulate_rates(
     def summarise(rows: slice) -> Array:
         return _summarise(count[example[rows]], exposure[example[rows]], nodes)
 
-    with ThreadPoolExecutor(n_threads) as threads:
-        parts = threads.map(summarise, chunks(len(example), 4 * len(nodes.weight)))
-        table = pd.DataFrame(np.vstack(list(parts))[kind], columns=_COLUMNS)
+    parts = map_chunks(summarise, len(example), 4 * len(nodes.weight), n_threads)
+    table = pd.DataFrame(np.vstack(parts)[kind], columns=_COLUMNS)
     if isinstance(posterior, Conjugate):
         total, shape = posterior.alpha + posterior.beta, posterior.shape + count
         kept = posterior.beta / total

@@ -9,6 +9,8 @@ from scipy.sparse import issparse
 #: A pandas or Polars frame, an Arrow table, or a dict of columns.
 Table: TypeAlias = Any
 
+THINNED_PART = "thinned_part"
+
 
 def is_table(value: object) -> bool:
     """Tell a table with named columns from a plain array."""
@@ -31,3 +33,13 @@ def to_pandas(table: Table, name: str = "X") -> pd.DataFrame:
             f"not {type(table).__name__}. To read a file, use bhpm_sk.read_table(path)."
         )
     return frame.to_arrow().to_pandas(date_as_object=False, split_blocks=True)
+
+
+def whole_table(frame: pd.DataFrame, y: object) -> pd.DataFrame:
+    """Return what to fit: of all that `thinned_folds` stacks, a search refits the original."""
+    if THINNED_PART not in frame:
+        return frame
+    if y is not None:
+        raise ValueError("A table from thinned_folds has its own counts. Pass no y.")
+    is_whole = frame[THINNED_PART] == "whole"
+    return (frame[is_whole] if is_whole.any() else frame).drop(columns=THINNED_PART)

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -48,11 +49,11 @@ def require(columns: pd.Index, name: Hashable) -> Hashable:
     return require_column(columns, name) if column is None else column
 
 
-def find_exposure(columns: pd.Index, exposure: object) -> Hashable | None:
+def find_exposure(columns: pd.Index, exposure: Any) -> Hashable | None:
     """Resolve an estimator's parameter `exposure`."""
     if exposure is None:
         return None
-    if not isinstance(exposure, str | Integral):
+    if not np.isscalar(exposure):
         raise ValueError("exposure must be the name or position of a column of X.")
     return find(columns, "exposure") if exposure == "auto" else require(columns, exposure)
 

@@ -11,8 +11,9 @@ import pytest
 from joint_distribution import LIMIT, advance, worst_drift
 from sklearn.base import clone
 
-from bhpm_sk import OutcomePriors
+from bhpm_sk import BayesianHierarchicalPoisson, OutcomePriors
 from bhpm_sk.outcomes.chains import build_chain
+from bhpm_sk.outcomes.controls import ScalarSettings
 from bhpm_sk.outcomes.model import CLUSTER_MEAN, POOLINGS, lay_out, specify
 from bhpm_sk.outcomes.table import collect_cells, find_roles
 
@@ -39,11 +40,19 @@ PRIORS = OutcomePriors(
     s0_variance=0.25,
     w2_shape=4,
     w2_scale=0.6,
+    omega2_shape=3.5,
+    omega2_scale=0.4,
+    kappa2_shape=4.2,
+    kappa2_scale=1.3,
+    alpha_rho=2.2,
+    beta_rho=1.3,
 )
 STRUCTURES = [  # hierarchy, pooling, cluster effects
     *product([2, 3], ["none"], [False]),
     *product([2, 3], ["groups"], [False, True]),
     (3, "weak", False),
+    (2, "outcomes", False),
+    (3, "outcomes", True),
 ]
 
 
@@ -72,6 +81,10 @@ class Study:
         self.hierarchy, self.point_mass, self.pooling = hierarchy, point_mass, pooling
         self.cluster_effects = cluster_effects
         self.layout = lay_out(self.model(PRIORS), self.cells)
+        # What has gamma's hierarchy and theta's.
+        self.members = {"gamma": "gamma", "theta": "theta"}
+        if pooling == "outcomes":
+            self.members = {"gamma": "a", "theta": "phi"}
 
     def model(self, priors):
         return specify(
@@ -99,29 +112,41 @@ class Study:
             values[name] = prior[f"{name}_scale"] / rng.gamma(prior[f"{name}_shape"], 1, size(name))
             return self.at(values, name, child)
 
-        for of in ("gamma", "theta"):
+        for of, member in self.members.items():
             group, top, spread = f"mu_{of}", f"mu_{of}_0", f"tau2_{of}_0"
             if self.hierarchy == 3:
                 normal(top, prior[f"{top}_mean"], prior[f"{top}_variance"])
                 normal(group, self.at(values, top, group), variance(spread, group))
             else:
                 normal(group, prior[f"{top}_mean"], prior[spread])
-            mean = self.at(values, group, of)
+            mean = self.at(values, group, member)
             if of == "gamma" and self.cluster_effects:
                 normal("s0", 0, prior["s0_variance"])
                 normal("s", self.at(values, "s0", "s"), variance("w2", "s"))
-                values[CLUSTER_MEAN] = self.at(values, group, "s") + values["s"]
-                mean = mean + self.at(values, "s", of)
-            normal(of, mean, variance(f"sigma2_{of}", of))
+                if member == "gamma":
+                    values[CLUSTER_MEAN] = self.at(values, group, "s") + values["s"]
+                    mean = mean + self.at(values, "s", of)
+            normal(member, mean, variance(f"sigma2_{of}", member))
         if self.point_mass:
             shapes = [prior["alpha_pi"], prior["beta_pi"]]
             for i, name in enumerate(["alpha_pi", "beta_pi"] if self.hierarchy == 3 else []):
                 values[name] = 1 + rng.exponential(1 / prior[f"{name}_rate"], size(name))
                 shapes[i] = self.at(values, name, "pi")
             values["pi"] = rng.beta(*shapes, size("pi"))
-            values["theta"] *= rng.random(size("theta")) > self.at(values, "pi", "theta")
-            values["p_null"], values["p_decrease"] = values["theta"] == 0, values["theta"] < 0
-        values["p_increase"] = values["theta"] > 0
+            values[member] *= rng.random(size(member)) > self.at(values, "pi", member)
+        if self.pooling == "outcomes":
+            s = self.at(values, "s", "gamma") if self.cluster_effects else 0
+            normal("gamma", self.at(values, "a", "gamma") + s, variance("omega2", "gamma"))
+            normal("delta", 0, variance("kappa2", "delta"))
+            if self.point_mass:
+                values["rho"] = rng.beta(prior["alpha_rho"], prior["beta_rho"], size("rho"))
+                values["p_departs"] = rng.random(size("delta")) > self.at(values, "rho", "delta")
+                values["delta"] *= values["p_departs"]
+            values["theta"] = self.at(values, "phi", "theta") + values["delta"]
+        for prefix, name in {"": "theta", "overall ": "phi"}.items():
+            for p, test in {"increase": np.greater, "null": np.equal, "decrease": np.less}.items():
+                if f"{prefix}p_{p}" in self.layout:
+                    values[f"{prefix}p_{p}"] = test(values[name], 0)
         assert set(values) == set(self.layout.variables)
         return values
 
@@ -133,31 +158,38 @@ class Study:
     def statistics(self, values, counts):
         result = {}
         for name, value in values.items():
-            is_positive = name.startswith(("sigma2", "tau2", "w2", "alpha", "beta"))
+            is_positive = name.startswith(
+                ("sigma2", "tau2", "w2", "alpha", "beta", "omega", "kappa")
+            )
             result[name] = np.log(value) if is_positive else value * 1.0
-            if not name.startswith("p_"):
+            if "p_" not in name:
                 result[f"{name} squared"] = result[name] ** 2
         residual = np.sqrt(counts + 0.4) - np.sqrt(self.expected(values) + 0.15)
         result |= {"residual": residual, "misfit": np.abs(residual)}
         excess = (counts[:, 1:] > counts[:, :1]).reshape(len(counts), -1)
         result["p_increase by data"] = values["p_increase"] * (excess - 0.5)
-        for of in ("gamma", "theta"):
-            spread = np.abs(values[of] - self.at(values, f"mu_{of}", of))
-            spread /= np.sqrt(self.at(values, f"sigma2_{of}", of))
-            result[f"{of} about its group"] = spread * (values[of] != 0)
+        for of, member in self.members.items():
+            spread = np.abs(values[member] - self.at(values, f"mu_{of}", member))
+            spread /= np.sqrt(self.at(values, f"sigma2_{of}", member))
+            result[f"{of} about its group"] = spread * (values[member] != 0)
+        if self.pooling == "outcomes":
+            result["delta by kappa"] = values["delta"] ** 2 / self.at(values, "kappa2", "delta")
+            result["delta by phi"] = values["delta"] * self.at(values, "phi", "delta")
+            result["gamma about a"] = np.abs(values["gamma"] - self.at(values, "a", "gamma"))
         if self.point_mass:
-            is_zero = values["theta"] == 0
-            result["is zero"] = is_zero * 1.0
-            result["is zero by pi"] = (is_zero - self.at(values, "pi", "theta")) ** 2
+            is_zero = values[member] == 0
+            result["is zero"], result["theta is zero"] = is_zero * 1.0, values["theta"] == 0
+            result["is zero by pi"] = (is_zero - self.at(values, "pi", member)) ** 2
         return result
 
-    def drift(self, instruction_set, carries, priors=PRIORS, exposure_factor=1.0, n=2500):
+    def drift(self, instruction_set, carries, priors=PRIORS, exposure_factor=1.0, n=2500, **tuning):
         rng = np.random.default_rng(1)
         before = self.draw_prior(rng, n)
         counts = rng.poisson(self.expected(before)).astype(float)
-        seed = np.random.SeedSequence(2)
-        chain = build_chain(self.model(priors), self.layout, self.cells, seed, instruction_set)
-        chain.carries = carries
+        parts = self.model(priors), self.layout, self.cells
+        scalar = ScalarSettings.collect(BayesianHierarchicalPoisson(**tuning), *parts)
+        chain = build_chain(*parts, np.random.SeedSequence(2), instruction_set, scalar)
+        getattr(chain, "overall", chain.cells).carries = carries
         exposure = self.cells.exposure * exposure_factor
         states = np.hstack([before[name] for name in self.layout.variables])
         for state, count in zip(states, counts, strict=True):
@@ -181,6 +213,27 @@ def test_the_joint_distribution_is_kept(point_mass, structure, kind, carries, in
 def test_either_set_of_moves_is_exact_on_either_table(kind, carries):
     score, name = Study(kind, True, 3, "groups", True).drift("auto", carries, n=20_000)
     assert score < LIMIT, name
+
+
+@pytest.mark.parametrize("kind", ["common", "ragged"])
+def test_pooling_outcomes_more_closely(kind):
+    score, name = Study(kind, True, 3, "outcomes", True).drift("auto", True, n=20_000)
+    assert score < LIMIT, name
+
+
+@pytest.mark.parametrize("pooling", ["groups", "outcomes"])
+@pytest.mark.parametrize("point_mass", [True, False])
+@pytest.mark.parametrize("sampler", ["slice", "metropolis"])
+def test_the_scalar_samplers(sampler, point_mass, pooling):
+    study, tuning = Study("ragged", point_mass, 3, pooling, True), {"point_mass_weight": 0.3}
+    score, name = study.drift("auto", False, sampler=sampler, **tuning)
+    assert score < LIMIT, name
+
+
+@pytest.mark.parametrize(("name", "factor"), [("alpha_rho", 1.2), ("kappa2_scale", 1.1)])
+def test_a_planted_error_in_a_prior_of_departures_is_caught(name, factor):
+    priors = clone(PRIORS).set_params(**{name: getattr(PRIORS, name) * factor})
+    assert Study("ragged", True, 3, "outcomes", True).drift("auto", True, priors)[0] > LIMIT
 
 
 @pytest.mark.parametrize(

@@ -191,6 +191,38 @@ def test_the_law_of_counts(dispersion):
     assert_allclose((draws == 3).mean(), 0.7 * plain.pmf(3), atol=0.003)
 
 
+@pytest.mark.parametrize(("n_zeros", "is_structural"), [(12, True), (45, False)])
+def test_a_site_with_only_zeros_finds_the_likelier_explanation(n_zeros, is_structural):
+    rng, site = np.random.default_rng(0), np.arange(14).repeat(12)
+    counts = rng.poisson(100 * rng.lognormal(0, 0.3, 14)[site]) * (rng.random(168) > 0.2)
+    table = pd.DataFrame({"site": [*site, *[99] * n_zeros], "count": [*counts, *[0] * n_zeros]})
+    summary = regressor(zero_inflated=True, random_effects=["site"]).fit(table).summary()
+    assert (summary.set_index("variable")["median"]["sigma_site"] < 0.5) == is_structural
+
+
+@pytest.mark.parametrize("family", ["poisson", "negative_binomial"])
+def test_the_probability_of_a_large_count_in_a_new_level(family):
+    table = pd.DataFrame({"site": np.arange(60) // 3})
+    rng = np.random.default_rng(0)
+    table["count"] = rng.poisson(
+        1e6 * rng.lognormal(0, 0.5, 20).repeat(3) * rng.gamma(400, 1 / 400, 60)
+    )
+    fit = regressor(family=family, random_effects=["site"]).fit(table)
+    posterior, count = fit.to_arviz()["posterior"], 4_000_000
+    spread = np.sqrt(posterior["sigma_site"] ** 2 + 1 / posterior.get("dispersion", np.inf))
+    expected = np.log(stats.lognorm.pdf(count, spread, scale=np.exp(posterior["intercept"])).mean())
+    assert fit.log_predictive({"site": [99], "count": [count]})[0] == pytest.approx(
+        expected, abs=0.02
+    )
+
+
+def test_where_no_data_bound_a_rate_its_prediction_is_steady():
+    table = pd.DataFrame({"kind": [*"ab" * 50, "c"], "count": [*[9, 11] * 50, np.nan]})
+    assert regressor().fit(table).predict(table[-1:])[0] == pytest.approx(10, rel=0.3)
+    table = pd.DataFrame({"count": [0, 3, 40]})
+    assert 10 < regressor(family="negative_binomial").fit(table).predict(table)[0] < 25
+
+
 def test_imputation():
     visits = simulate_visits(random_state=0)
     visits.loc[visits["region"] == "region_3", "count"] = np.nan
@@ -213,6 +245,13 @@ def test_imputation():
 
 SEPARATED = TABLE.assign(count=TABLE["count"] * (TABLE["site"] > 0) * (TABLE["sex"] == "F"))
 HUGE = make_table(scale=1e8)
+SEASONS = pd.DataFrame({"a": np.arange(300) % 5, "t": np.arange(300) // 5}).assign(
+    month=lambda f: f["t"] % 12,
+    year=lambda f: f["t"] // 12,
+    count=lambda f: np.random.default_rng(0).poisson(
+        1e5 * np.exp(np.sin(f["t"] / 9) + np.cos(f["a"] * f["month"]) / 5)
+    ),
+)
 HARD = {
     "no overdispersion or excess zeros": (TABLE, EVERYTHING),
     "no events in a level and a category": (SEPARATED, EVERYTHING),
@@ -227,6 +266,7 @@ HARD = {
     "an effect per row": (TABLE.assign(row=range(600)), {"random_effects": ["site", "row"]}),
     "rare events": (make_table(scale=0.03), EVERYTHING),
     "predicted zeros that are not there": (TABLE, {"zero_inflated": ["x", "sex"], **TERMS}),
+    "seasons": (SEASONS, {"random_effects": ["a", ("a", "month")], "random_walks": ["t", "year"]}),
     "one row": (TABLE[:1], {"family": "negative_binomial", "zero_inflated": True}),
 }
 

@@ -44,6 +44,11 @@ STRUCTURES = {
         "random_effects": ["season", ("year", "kind")],
         "random_walks": ["year"],
     },
+    "blocks": {
+        "fixed_effects": [],
+        "random_effects": [("season", "kind")],
+        "random_walks": ["year", "era"],
+    },
 }
 
 
@@ -51,7 +56,9 @@ def make_table():
     rng = np.random.default_rng(0)
     site, year = rng.integers(0, 6, 20), rng.choice([0, 1, 2, 5, 5.5, 7], 20)
     table = pd.DataFrame({"site": site, "region": site // 2, "size": site**2, "year": year})
-    table = table.assign(after=year > 3, season=year % 2, kind=rng.choice(list("abc"), 20))
+    table = table.assign(
+        after=year > 3, era=year // 2, season=year % 2, kind=rng.choice(list("abc"), 20)
+    )
     table = table.assign(x=rng.normal(site, 1), exposure=rng.choice([0.3, 1, 6], 20))
     return pd.concat([table, table[:8]]).assign(row=range(28), count=rng.poisson(3, 28))
 
