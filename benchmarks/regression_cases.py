@@ -11,9 +11,9 @@ from bhpm_sk import read_table
 CASES = ["gp_visits", "nmes1988", "salamanders", "crossed"]
 
 
-def crossed(n_rows: int, n_levels: int) -> pd.DataFrame:
+def crossed(n_rows: int, n_levels: int, seed: int = 0) -> pd.DataFrame:
     """Simulate Poisson counts with two crossed factors and a predictor."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
     a, b = rng.integers(0, n_levels, (2, n_rows))
     x = rng.normal(size=n_rows)
     effects = rng.normal(0, [[0.5], [0.3]], (2, n_levels))

@@ -1,5 +1,5 @@
 py.install_sources(
-  '__init__.py', 'base.py', 'parameters.py', 'predictive.py', 'py.typed',
+  '__init__.py', 'base.py', 'cli.py', 'commands.py', 'parameters.py', 'predictive.py', 'py.typed',
   subdir: 'bhpm_sk',
 )
 
@@ -15,7 +15,10 @@ compiled_per_instruction_set = {
   'shrinkage': ['_marginal'],
 }
 
-foreach package : ['tables', 'mcmc', 'outcomes', 'regression', 'shrinkage', 'records', 'datasets', 'checks']
+foreach package : [
+  'tables', 'mcmc', 'outcomes', 'regression', 'shrinkage', 'records',
+  'datasets', 'checks', 'plots', 'report',
+]
   destination = 'bhpm_sk' / package
   install_subdir(
     package,

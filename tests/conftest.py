@@ -1,9 +1,12 @@
 import os
 from pathlib import Path
 
+import matplotlib
 import pytest
 
 from bhpm_sk import available_instruction_sets
+
+matplotlib.use("Agg")
 
 
 @pytest.fixture(scope="session")

@@ -126,7 +126,12 @@ def replicate(
 
 
 def _draw(
-    rows: Rows, used: NDArray[np.intp], counts: Array, predicted: Array | None, seed: int, n_jobs: int | None
+    rows: Rows,
+    used: NDArray[np.intp],
+    counts: Array,
+    predicted: Array | None,
+    seed: int,
+    n_jobs: int | None,
 ) -> tuple[Array, Array]:
     """Return a replicate per sample, and the scatter of the counts and of the replicates.
 
@@ -142,7 +147,9 @@ def _draw(
         else:
             law, centre = rows.law(own, rows.exposure[own]), predicted[own, None]
         sets[some] = law.sample(np.random.default_rng([seed, some.start]))
-        return np.array([_scatter(values, centre, law) for values in (counts[some, None], sets[some])])
+        return np.array(
+            [_scatter(values, centre, law) for values in (counts[some, None], sets[some])]
+        )
 
     parts = map_chunks(fill, len(used), rows.n_samples, n_jobs)
     return sets, sum(parts, np.zeros((2, rows.n_samples, 2)))
@@ -153,8 +160,6 @@ def _scatter(counts: Array, centre: Array, law: CountLaw) -> Array:
 
     Under zero inflation the zeros are left out, since they would drown the rest.
     """
-    squares = (
-        4 * (np.sqrt(counts + 0.375) - np.sqrt(centre + 0.125)) ** 2
-    )
+    squares = 4 * (np.sqrt(counts + 0.375) - np.sqrt(centre + 0.125)) ** 2
     counted = np.broadcast_to(True if law.zero_prob is None else counts > 0, law.log_rate.shape)
     return np.column_stack([(squares * counted).sum(axis=0), counted.sum(axis=0)])

@@ -1,6 +1,6 @@
 """Draws as xarray and ArviZ objects. Both libraries are imported only when used."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -56,22 +56,32 @@ def labelled_draws(
     return xr.DataArray(values, coords, dims=["chain", "draw", *dims], name=name)
 
 
+def posterior_dataset(
+    posterior: Posterior, determined_by: Mapping[str, str], without: Collection[str] = ()
+) -> "xr.Dataset":
+    """Return the draws of all the variables that users see."""
+    import xarray as xr
+
+    variables = {}
+    for variable in posterior.layout.reported():
+        if variable.name not in without:
+            draws = labelled_draws(posterior, variable.name, determined_by)
+            # Other variables use the implied keys as dimensions, and netCDF takes no slash.
+            names = {key: f"{key}_label" for key in draws.coords if key not in draws.dims}
+            names |= {key: str(key).replace("/", "_") for key in draws.dims if "/" in str(key)}
+            variables[variable.name.replace("/", "_")] = draws.rename(names)
+    return xr.Dataset(variables)
+
+
 def to_arviz(
     posterior: Posterior,
     determined_by: Mapping[str, str],
     by_row: Mapping[str, NDArray[Any]],
 ) -> Any:
     """Build ArviZ's container. `by_row` holds further groups, as [row] or [row, sample]."""
-    import arviz
     import xarray as xr
 
-    variables = {}
-    for variable in posterior.layout.reported():
-        draws = labelled_draws(posterior, variable.name, determined_by)
-        # Other variables use these names as dimensions.
-        implied = [key for key in draws.coords if key not in draws.dims]
-        variables[variable.name] = draws.rename({key: f"{key}_label" for key in implied})
-    groups: dict[str, Any] = {"posterior": xr.Dataset(variables)}
+    groups = {"posterior": posterior_dataset(posterior, determined_by)}
     for group, values in by_row.items():
         dims = ["row"]
         if values.ndim == 2:
@@ -79,6 +89,14 @@ def to_arviz(
             values = values.T.reshape(*posterior.draws.shape[:2], -1)
         coords = {dim: np.arange(size) for dim, size in zip(dims, values.shape, strict=True)}
         groups[group] = xr.Dataset({"count": (dims, values)}, coords)
+    return as_arviz(groups)
+
+
+def as_arviz(groups: Mapping[str, "xr.Dataset"]) -> Any:
+    """Put groups in the container of the installed ArviZ."""
+    import arviz
+    import xarray as xr
+
     if arviz.__version__.startswith("0."):
         return arviz.InferenceData(**groups)
     return xr.DataTree.from_dict(groups)

@@ -112,6 +112,8 @@ class BayesianHierarchicalPoisson(ChainEstimator):
         Whether the chains met every target of `diagnostics_`.
     diagnostics_ : bhpm_sk.mcmc.Diagnostics
         How long the chains ran and how well they mixed.
+    seed_ : int
+        As `random_state`, it repeats the fit.
     crude_rate_ : float
         Events per unit of exposure in the whole table: what `score` compares with.
     n_features_in_ : int
@@ -273,7 +275,7 @@ class BayesianHierarchicalPoisson(ChainEstimator):
         self.effects_, self._overall_effects = by_cell, overall
         self._acceptance_rates = acceptance_rates(model, layout, chains)
         self._roles, self._cells, self._model, self._posterior = roles, cells, model, posterior
-        self._prediction_seed = int(seed.generate_state(1)[0])
+        self.seed_, self._prediction_seed = seed.entropy, int(seed.generate_state(1)[0])
         self.baseline_ = cells.baseline
         self.diagnostics_, self.converged_ = diagnostics, diagnostics.converged
         self._note_training_data(frame.columns, cells.count.sum(), cells.exposure.sum())

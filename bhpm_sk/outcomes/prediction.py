@@ -61,6 +61,12 @@ class OutcomeRows(Rows):
         hashes = {key: column.hashes() for key, column in labels.items()}
         self._population = Population(posterior, codes, hashes, seed)
 
+    def labels(self) -> pd.DataFrame:
+        """Return each fitted row's treatment, cluster and outcome, as `effects_` spells them."""
+        codes, levels = self._population.codes, self._cells.levels
+        own = {key: levels[key][codes[key]] for key in ("cluster", "outcome")}
+        return pd.DataFrame({"treatment": self._cells.arms[self._arm], **own})
+
     def law(self, rows: NDArray[np.intp], exposure: NDArray[np.float64]) -> CountLaw:
         """Return the law of some rows' counts, were their exposure as given."""
         return CountLaw(self._log_rate(rows), exposure[:, None])

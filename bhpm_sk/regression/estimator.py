@@ -61,7 +61,7 @@ class HierarchicalPoissonRegressor(ChainEstimator):
         What each belongs to, as in ``"age"`` or ``"sex=M"``.
     intercept_ : float
         The posterior mean of the log rate where every predictor is zero.
-    converged_, diagnostics_, crude_rate_, n_features_in_, feature_names_in_
+    converged_, diagnostics_, seed_, crude_rate_, n_features_in_, feature_names_in_
         As for `BayesianHierarchicalPoisson`.
 
     Examples
@@ -156,7 +156,7 @@ class HierarchicalPoissonRegressor(ChainEstimator):
 
         self._model, self._posterior = model, posterior
         self._was_fitted_on_array = not is_table(X)
-        self._prediction_seed = int(seed.generate_state(1)[0])
+        self.seed_, self._prediction_seed = seed.entropy, int(seed.generate_state(1)[0])
         means = posterior.estimates.mean
         self.intercept_ = float(means[layout["intercept"].span][0])
         self.coef_ = means[layout["coef"].span].copy() if "coef" in layout else np.empty(0)

@@ -125,7 +125,7 @@ class RegressionRows(Rows):
         self.exposure, self.exposure_column = read_exposure(frame, roles.exposure), roles.exposure
         self.n_samples, self.model, self._posterior = posterior.n_samples, model, posterior
 
-        self._seed = seed
+        self.named, self._seed = frame, seed  # with the columns as fit knew them
         self._values = model.predictors.read(frame)
         self._zero_values = model.zero_predictors.read(frame) if model.zero_predictors else []
         self.terms: list[FactorRows | WalkRows] = []

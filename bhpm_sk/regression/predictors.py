@@ -122,7 +122,12 @@ def _categories(frame: pd.DataFrame, name: Hashable) -> Labels:
     column = frame[name]
     if isinstance(column.dtype, pd.CategoricalDtype):
         return encode(column.cat.as_ordered())
-    return encode_columns(frame, [name], strict=True)
+    labels = encode_columns(frame, [name], strict=True)
+    is_text = pd.to_numeric(labels.levels, errors="coerce").isna()
+    if 0 < is_text.sum() < len(is_text) / 5:
+        advice = "Correct those rows or, if the numbers are labels, make the column categorical."
+        validation.refuse(is_text[labels.codes], name, "has numbers, but text", advice)
+    return labels
 
 
 def _numbers(column: pd.Series) -> NDArray[np.float64]:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy import linalg
 
 from bhpm_sk.tables import validation
-from bhpm_sk.tables.dates import NO_DATE, as_days
+from bhpm_sk.tables.dates import as_days
 from bhpm_sk.tables.labels import Labels, encode, encode_columns, is_ordered
 
 Array = NDArray[np.float64]
@@ -146,11 +146,10 @@ def read_times(column: pd.Series, order: pd.Index | None = None) -> tuple[Array,
         origin = pd.Timestamp(0, tz=column.dt.tz)
         return validation.as_numbers((column - origin) / pd.Timedelta(days=1)), True
     try:
-        days = as_days({"time": column}, None)["time"]
+        days = as_days({"time": column}, None, required=True)["time"]
     except validation.RowError as error:
         error.advice = "A random walk needs numbers, unambiguous dates or an ordered categorical."
         raise
-    validation.refuse(days == NO_DATE, column.name, "is missing")
     return days.astype(float), True
 
 

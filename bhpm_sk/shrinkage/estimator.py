@@ -63,7 +63,7 @@ class GammaPoissonShrinkage(CountEstimator):
         without exposure has the median of the average as its ``mean``, and no ``sd``.
     average_ : float
         The posterior median of the population's mean rate, ``shape / rate``.
-    crude_rate_, n_features_in_, feature_names_in_
+    seed_, crude_rate_, n_features_in_, feature_names_in_
         As for `BayesianHierarchicalPoisson`.
 
     Examples
@@ -127,7 +127,7 @@ class GammaPoissonShrinkage(CountEstimator):
         priors = self.shape_prior, self.rate_prior
         refit = partial(integrate, shape=self.shape, priors=priors, n_threads=n_threads)
         hyperposterior = refit(count, exposure)
-        rng = np.random.default_rng(seed_sequence(self.random_state))
+        rng = np.random.default_rng(seed := seed_sequence(self.random_state))
         size = -(-self.n_draws // N_CHAINS) * N_CHAINS
         draws = np.array(hyperposterior.place(*rng.random((2, size))))
         average = float(np.median(draws[0] / draws[1]))
@@ -135,13 +135,17 @@ class GammaPoissonShrinkage(CountEstimator):
         rates.loc[exposure == 0, ["mean", "sd"]] = average, np.nan
         rates[["rank_low", "rank_high"]] = rank_intervals(count, exposure, rates, draws, rng)
 
-        self._prediction_seed = int(rng.integers(2**63))
-        has_mean = self._has_mean(count.sum())
         self._posterior = collect(
-            hyperposterior, refit, draws, rates, has_mean, self._prediction_seed
+            hyperposterior,
+            refit,
+            draws,
+            rates,
+            self._has_mean(count.sum()),
+            int(rng.integers(2**63)),
         )
+        self._prediction_seed = self._posterior.seed
         self._columns, self._was_fitted_on_array = (unit, exposure_column), not is_table(X)
-        self.rates_, self.average_ = rates, average
+        self.rates_, self.average_, self.seed_ = rates, average, seed.entropy
         self._note_training_data(frame.columns, count.sum(), exposure.sum())
         return self
 

@@ -33,7 +33,11 @@ def from_sas_days(column: pd.Series) -> pd.Series:
 
 
 def as_days(
-    columns: Mapping[str, pd.Series], day_first: bool | None, open_ended: Collection[str] = ()
+    columns: Mapping[str, pd.Series],
+    day_first: bool | None,
+    open_ended: Collection[str] = (),
+    *,
+    required: bool = False,
 ) -> dict[str, Days]:
     """Convert one table's dates, which together settle whether day or month comes first.
 
@@ -42,12 +46,15 @@ def as_days(
     spelt = {role: _Spelt(column) for role, column in columns.items() if column.dtype.kind != "M"}
     if day_first is None:
         day_first = _find_order(list(spelt.values()))
-    return {
+    days = {
         role: _to_days(
             spelt[role].dates(day_first) if role in spelt else column, role in open_ended
         )
         for role, column in columns.items()
     }
+    for role in days if required else ():
+        refuse(days[role] == NO_DATE, columns[role].name, "is missing")
+    return days
 
 
 def as_day(name: str, value: object, *, end_of_year: bool = False) -> int:

@@ -10,6 +10,9 @@ import pandas as pd
 
 from bhpm_sk.tables.columns import LABEL_ROLES, NUMBER_ROLES, standard_name
 
+#: How text begins that a spreadsheet would run. Files guard it with an apostrophe.
+FORMULA = r"\s*[=+@-]"
+
 _SPACES = " "
 _SEPARATORS = ("\t", ";", ",", "|", _SPACES)  # in order of preference
 _LINES_TO_INSPECT = 200
@@ -77,6 +80,7 @@ def _count_standard_headers(row: list[str]) -> int:
 def take_header(cells: pd.DataFrame) -> pd.DataFrame:
     """Find the header in a grid of text, and return the rows below it under its names."""
     cells = pd.DataFrame({i: cells[column].str.strip() for i, column in enumerate(cells)})
+    cells = cells.apply(lambda column: column.str.replace(f"^'({FORMULA})", r"\1", regex=True))
     filled = (cells != "").to_numpy(dtype=bool)
     has_content = filled.any(axis=1)
     cells, filled = cells[has_content], filled[has_content]
