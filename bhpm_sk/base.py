@@ -1,7 +1,7 @@
 """What the estimators share: prediction, intervals, scores and summaries."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from copy import copy
 from typing import Any, ClassVar, Literal, Self
 
@@ -13,7 +13,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from bhpm_sk.mcmc import classical, draw_statistics, export
-from bhpm_sk.mcmc.posterior import Posterior, chunks
+from bhpm_sk.mcmc.posterior import Posterior, map_chunks
 from bhpm_sk.parameters import Seed, check_choice, check_integer, check_size, seed_sequence
 from bhpm_sk.predictive import CountLaw, Rows, poisson_log_pmf
 from bhpm_sk.tables import validation
@@ -81,8 +81,11 @@ class CountEstimator(RegressorMixin, BaseEstimator, ABC):
         rows = self._fitted_rows(X)
         _, examples, cell = np.unique(rows.cell, return_index=True, return_inverse=True)
         rates = np.empty(len(examples))
-        for chunk in chunks(len(examples), rows.n_samples):
-            rates[chunk] = rows.typical_rate(examples[chunk])
+
+        def fill(some: slice) -> None:
+            rates[some] = rows.typical_rate(examples[some])
+
+        map_chunks(fill, len(examples), rows.n_samples, self.n_jobs)
         return rates[cell] * rows.exposure
 
     def predict_interval(
@@ -110,12 +113,16 @@ class CountEstimator(RegressorMixin, BaseEstimator, ABC):
         examples, copies = _distinct(rows.cell, rows.exposure)
         levels = [(1 - prob) / 2, (1 + prob) / 2]
         limits = np.empty((len(examples), 2))
-        for chunk, law in _laws(rows, examples, rows.exposure[examples]):
+
+        def fill(chunk: slice) -> None:
+            law = rows.law(examples[chunk], rows.exposure[examples[chunk]])
             if kind == "mean":
                 limits[chunk] = draw_statistics.quantiles(np.sort(law.mean()), levels)
             else:
                 positions = np.ceil(np.multiply(levels, rows.n_samples)).astype(int) - 1
                 limits[chunk] = np.sort(self._sample_rows_alike(law))[:, positions]
+
+        map_chunks(fill, len(examples), rows.n_samples, self.n_jobs)
         return limits[copies]
 
     def _sample_rows_alike(self, law: CountLaw) -> NDArray[np.int64]:
@@ -161,10 +168,17 @@ class CountEstimator(RegressorMixin, BaseEstimator, ABC):
         check_integer("n_draws", n_draws, 1)
         check_size("The draws", (n_draws, len(rows)), "Ask for fewer.")
         rng = np.random.default_rng(seed_sequence(random_state))
-        samples = np.resize(rng.permutation(rows.n_samples), n_draws)
-        counts = np.empty((n_draws, len(selected)), dtype=np.int64)
-        for chunk, law in _laws(rows, selected, rows.exposure[selected] * factor):
-            counts[:, chunk] = law.take(slice(None), samples).sample(rng).T
+        samples, seed = np.resize(rng.permutation(rows.n_samples), n_draws), rng.integers(2**63)
+        counts, exposure = (
+            np.empty((n_draws, len(selected)), np.int64),
+            rows.exposure[selected] * factor,
+        )
+
+        def fill(some: slice) -> None:
+            law = rows.law(selected[some], exposure[some]).take(slice(None), samples)
+            counts[:, some] = law.sample(np.random.default_rng([seed, some.start])).T
+
+        map_chunks(fill, len(selected), max(rows.n_samples, n_draws), self.n_jobs)
         return counts
 
     def log_predictive(self, X: Table, y: ArrayLike | None = None) -> NDArray[np.float64]:
@@ -182,7 +196,26 @@ class CountEstimator(RegressorMixin, BaseEstimator, ABC):
         ndarray of shape (n_rows,)
         """
         rows = self._fitted_rows(X)
-        return _log_predictive(rows, np.arange(len(rows)), rows.counts(y), rows.exposure)
+        return self._log_predictive(rows, np.arange(len(rows)), rows.counts(y), rows.exposure)
+
+    def _log_predictive(
+        self,
+        rows: Rows,
+        selected: NDArray[np.intp],
+        counts: NDArray[np.float64],
+        exposure: NDArray[np.float64],
+    ) -> NDArray[np.float64]:
+        first, copies = _distinct(rows.cell[selected], exposure, counts)
+        result = np.empty(len(first))
+
+        def fill(some: slice) -> None:
+            own = first[some]
+            log_pmf = rows.predictive_log_likelihood(selected[own], counts[own], exposure[own])
+            peak = log_pmf.max(axis=1)
+            result[some] = peak + np.log(np.exp(log_pmf - peak[:, None]).mean(axis=1))
+
+        map_chunks(fill, len(first), rows.n_samples, self.n_jobs)
+        return result[copies]
 
     def score(
         self, X: Table, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
@@ -212,7 +245,7 @@ class CountEstimator(RegressorMixin, BaseEstimator, ABC):
         examples, cell = _distinct(rows.cell if rows.add_up else np.arange(len(rows)), weights)
         counts = sum_by(cell, rows.counts(y))
         exposure = sum_by(cell, rows.exposure)
-        gains = _log_predictive(rows, examples, counts, exposure)
+        gains = self._log_predictive(rows, examples, counts, exposure)
         gains -= poisson_log_pmf(counts, self.crude_rate_ * exposure)
         return float(weights[examples] @ gains / max(float(weights[examples] @ counts), 1))
 
@@ -234,7 +267,7 @@ class CountEstimator(RegressorMixin, BaseEstimator, ABC):
             of the central 68% interval.
         """
         check_is_fitted(self)
-        return self._posterior.summary(prob)
+        return self._posterior.summary(prob, self.n_jobs)
 
     def to_arviz(self, X: Table | None = None, y: ArrayLike | None = None) -> Any:
         """Return the labelled draws for ArviZ.
@@ -263,13 +296,16 @@ class CountEstimator(RegressorMixin, BaseEstimator, ABC):
         shape = (len(rows), rows.n_samples)
         check_size("The draws by row", (2, *shape), "Pass fewer rows.")
         log_likelihood, replicates = np.empty(shape), np.empty(shape, dtype=np.int64)
-        rng = np.random.default_rng(self._prediction_seed)
-        for chunk, law in _laws(rows, np.arange(len(rows)), rows.exposure):
-            selected = np.arange(chunk.start, chunk.stop)
-            log_likelihood[chunk] = rows.log_likelihood(
-                selected, counts[chunk], rows.exposure[chunk]
+
+        def fill(some: slice) -> None:
+            own, rng = (
+                np.arange(some.start, some.stop),
+                np.random.default_rng([self._prediction_seed, some.start]),
             )
-            replicates[chunk] = law.sample(rng)
+            log_likelihood[some] = rows.log_likelihood(own, counts[some], rows.exposure[some])
+            replicates[some] = rows.law(own, rows.exposure[some]).sample(rng)
+
+        map_chunks(fill, *shape, self.n_jobs)
         return {
             "observed_data": counts,
             "log_likelihood": log_likelihood,
@@ -343,30 +379,6 @@ class ChainEstimator(CountEstimator):
             for end, function in (("best", "min"), ("worst", "max"))
         }
         return table.groupby("variable", sort=False).agg(parameters=("geweke", "size"), **ends)
-
-
-def _laws(
-    rows: Rows, selected: NDArray[np.intp], exposure: NDArray[np.float64]
-) -> Iterator[tuple[slice, CountLaw]]:
-    """Yield the selected rows' laws a few at a time: all at once could fill the memory."""
-    for chunk in chunks(len(selected), rows.n_samples):
-        yield chunk, rows.law(selected[chunk], exposure[chunk])
-
-
-def _log_predictive(
-    rows: Rows,
-    selected: NDArray[np.intp],
-    counts: NDArray[np.float64],
-    exposure: NDArray[np.float64],
-) -> NDArray[np.float64]:
-    first, copies = _distinct(rows.cell[selected], exposure, counts)
-    result = np.empty(len(first))
-    for chunk in chunks(len(first), rows.n_samples):
-        own = first[chunk]
-        log_pmf = rows.predictive_log_likelihood(selected[own], counts[own], exposure[own])
-        peak = log_pmf.max(axis=1)
-        result[chunk] = peak + np.log(np.exp(log_pmf - peak[:, None]).mean(axis=1))
-    return result[copies]
 
 
 def _distinct(*columns: NDArray[Any]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:

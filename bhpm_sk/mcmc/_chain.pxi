@@ -122,9 +122,9 @@ cdef class Chain:
         int64_t batch_size,
         int64_t thin,
         const double[::1] origin,
-        double[:, ::1] batch_sums,
+        cython.floating[:, ::1] batch_sums,
         double[::1] squares,
-        double[:, ::1] draws,
+        cython.floating[:, ::1] draws,
     ):
         """Run sweeps `first` to `stop` and record them in this chain's part of a `Trace`."""
         cdef int64_t sweep

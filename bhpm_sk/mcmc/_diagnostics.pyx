@@ -1,4 +1,5 @@
 """Convergence statistics for thousands of parameters at once (Vehtari et al. 2021)."""
+cimport cython
 from libc.math cimport INFINITY, fabs, log10, sqrt
 
 import numpy as np
@@ -56,7 +57,7 @@ cdef double squared_error_of_mean(double[:, ::1] chains) noexcept nogil:
     return variance * max(time, 1 / log10(total)) / total
 
 
-def monte_carlo_error(const double[:, :, :] series):
+def monte_carlo_error(const cython.floating[:, :, :] series):
     """Return the standard error of the mean for series indexed [chain, step, parameter]."""
     cdef Py_ssize_t n_chains = series.shape[0], half = series.shape[1] // 2
     cdef Py_ssize_t second = series.shape[1] - half, n_parameters = series.shape[2]

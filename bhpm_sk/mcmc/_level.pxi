@@ -6,7 +6,7 @@ from libc.math cimport sqrt
 
 from bhpm_sk.mcmc._conditional cimport Conditionals, update_log_rates
 from bhpm_sk.mcmc._random cimport draw_gamma, draw_normal
-from bhpm_sk.mcmc._vector_math cimport exp
+from bhpm_sk.mcmc._vector_math cimport exp, log
 
 
 @cython.final
@@ -36,7 +36,8 @@ cdef class Level:
     cdef double[::1] variance
     cdef double variance_shape, variance_scale
     cdef Grouping by_variance
-    cdef RandomWalk stretches
+    cdef RandomWalk stretches, marginal_steps
+    cdef public Py_ssize_t many  # members to a variance, from which on the latter steps pay
 
     # What lies below each member: as a normal likelihood, and as a Poisson one.
     cdef double[::1] evidence_precision, evidence_pull
@@ -72,6 +73,7 @@ cdef class Level:
         self.variance_shape = shape
         self.variance_scale = scale
         self.stretches = RandomWalk(self.context, len(variance), 0.3)
+        self.marginal_steps, self.many = RandomWalk(self.context, len(variance), 0.3), 30
         self.variance_sum, self.variance_count, self.variance_step = workspace(3, len(variance))
 
     cdef void prepare(self) noexcept nogil:
@@ -113,6 +115,8 @@ cdef class Level:
         """Draw the levels above with this one integrated out, and then this one."""
         cdef Py_ssize_t i
         cdef double share, variance
+        if self.by_variance is not None and self.size >= self.many * self.variance.shape[0]:
+            self.move_variances_given_evidence()
         if self.parent is not None:
             for i in range(self.size):
                 share = self.precision[i] / (self.precision[i] + self.evidence_precision[i])
@@ -128,6 +132,32 @@ cdef class Level:
                 + sqrt(variance) * self.scratch[i]
             )
         self.draw_variances()
+
+    cdef void move_variances_given_evidence(self) noexcept nogil:
+        """Step with this level integrated out, since its many members would pin a variance."""
+        cdef Py_ssize_t i, j
+        cdef double old, new, excess, proposed
+        for j in range(self.variance.shape[0]):
+            self.variance_step[j] = self.marginal_steps.step(j)
+            self.variance_sum[j] = exp(-self.variance_step[j]) / self.variance[j]
+        self.by_variance.spread(&self.variance_sum[0], &self.scratch[0])
+        for i in range(self.size):
+            old = 1 / (self.precision[i] + self.evidence_precision[i])
+            new = 1 / (self.scratch[i] + self.evidence_precision[i])
+            excess = self.evidence_pull[i] - self.evidence_precision[i] * self.mean[i]
+            self.more_scratch[i] = excess * excess * (new - old) + log(
+                self.scratch[i] * new / (self.precision[i] * old))
+        self.by_variance.sum(
+            &self.more_scratch[0], &self.scratch[0], &self.variance_sum[0], &self.variance_count[0])
+        for j in range(self.variance.shape[0]):
+            proposed = self.variance[j] * exp(self.variance_step[j])
+            if self.marginal_steps.accepts(
+                j,
+                self.variance_sum[j] / 2 - self.variance_shape * self.variance_step[j]
+                - self.variance_scale * (1 / proposed - 1 / self.variance[j]),
+            ):
+                self.variance[j] = proposed
+        self.refresh_precision()
 
     cdef void draw_means(self, const double* precision, const double* pull) noexcept nogil:
         """Draw what makes up `mean`, given its likelihood exp(pull m - precision m^2 / 2)."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from typing import Self, TypeVar
 
 import numpy as np
@@ -18,6 +18,7 @@ from bhpm_sk.parameters import count_threads
 
 Result = TypeVar("Result")
 _VALUES_PER_CHUNK = 250_000
+_MOST_TO_TRANSPOSE = 8_000_000
 
 
 def chunks(n_rows: int, n_draws: int) -> Iterator[slice]:
@@ -60,7 +61,17 @@ class Posterior:
         samples = self._at(self.layout[name].span.start + np.asarray(members))
         return np.exp(samples) if self.layout[name].is_logged else samples
 
+    @cached_property
+    def _by_position(self) -> NDArray[np.float64]:
+        """A copy from which rows are read several times as fast."""
+        return np.ascontiguousarray(self.draws.reshape(self.n_samples, -1).T, dtype=float)
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "_by_position"}
+
     def _at(self, positions: NDArray[np.intp]) -> NDArray[np.float64]:
+        if self.draws.size <= _MOST_TO_TRANSPOSE:
+            return self._by_position.take(positions, axis=0)
         samples = np.empty((len(positions), *self.draws.shape[:2]))
         for chain, draws in enumerate(self.draws):
             samples[:, chain] = draws.take(positions, axis=1).T
@@ -75,30 +86,36 @@ class Posterior:
         return self._at(positions).reshape(-1, *self.draws.shape[:2])
 
     def quantiles(
-        self, name: str, members: NDArray[np.intp], levels: list[float]
+        self, name: str, members: NDArray[np.intp], levels: list[float], n_jobs: int | None
     ) -> NDArray[np.float64]:
         """Return quantiles of some members of a variable, a column per level."""
         result = np.empty((len(members), len(levels)))
-        for rows in chunks(len(members), self.n_samples):
+
+        def fill(rows: slice) -> None:
             ordered = self.samples(name, members[rows])
             ordered.sort(axis=1)
             result[rows] = draw_statistics.quantiles(ordered, levels)
+
+        map_chunks(fill, len(members), self.n_samples, n_jobs)
         return result
 
-    def summary(self, prob: float) -> pd.DataFrame:
+    def summary(self, prob: float, n_jobs: int | None) -> pd.DataFrame:
         """Return a row per reported parameter."""
         draw_statistics.check_prob(prob)
         variables = self.layout.reported()
         labels, positions = self.layout.label(variables)
         median, r_hat = np.empty((2, len(positions)))
         interval = np.empty((len(positions), 2))
-        for rows in chunks(len(positions), self.n_samples):
+
+        def fill(rows: slice) -> None:
             samples = self.by_chain(positions[rows])
             r_hat[rows] = draw_statistics.rank_r_hat(samples)
             samples = samples.reshape(len(samples), -1)
             samples.sort(axis=1)
             median[rows] = draw_statistics.quantiles(samples, [0.5])[:, 0]
             interval[rows] = draw_statistics.highest_density_interval(samples, prob)
+
+        map_chunks(fill, len(positions), self.n_samples, n_jobs)
         table = pd.DataFrame(
             {
                 **labels,

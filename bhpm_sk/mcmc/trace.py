@@ -1,6 +1,6 @@
 """What is kept of the chains: sums over every sweep, and thinned draws."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,11 +33,14 @@ class Trace:
         self.n_sweeps = 0
         self.batch_size = 1
         self.thin = thin
-        # More batches give steadier errors; large models make do with fewer.
-        n_batches = 2 ** int(np.clip(np.log2(4e6 / (n_chains * len(origin))), 4, 8))
-        self.batch_sums = np.zeros((n_chains, n_batches, len(origin)))
+        # More batches give steadier errors. Large models make do with fewer, and with single
+        # precision, whose rounding is far below their Monte Carlo errors.
+        size = n_chains * len(origin)
+        n_batches = 2 ** int(max(np.clip(np.log2(4e6 / size), 4, 8), min(np.log2(8e7 / size), 6)))
+        dtype = np.float64 if len(origin) < 100_000 else np.float32
+        self.batch_sums: NDArray[Any] = np.zeros((n_chains, n_batches, len(origin)), dtype)
         self.squares = np.zeros((n_chains, len(origin)))
-        self._draws = np.empty((n_chains, capacity, n_stored))
+        self._draws: NDArray[Any] = np.empty((n_chains, capacity, n_stored), dtype)
 
     @property
     def draws(self) -> NDArray[np.float64]:
@@ -74,7 +77,8 @@ class Trace:
         total = n_chains * self.n_sweeps
         half = self.n_sweeps // self.batch_size // 2
         batches = self.batch_sums[:, : 2 * half]
-        half_sums = batches.reshape(n_chains, 2, half, -1).sum(axis=2).reshape(2 * n_chains, -1)
+        half_sums = batches.reshape(n_chains, 2, half, -1).sum(axis=2, dtype=float)
+        half_sums = half_sums.reshape(2 * n_chains, -1)
         length = half * self.batch_size
 
         mean = (half_sums.sum(axis=0) + self.batch_sums[:, 2 * half :].sum(axis=(0, 1))) / total

@@ -18,7 +18,7 @@ cdef class Comparison:
     cdef Py_ssize_t n_treatments, n_pairs
     cdef const double[:, ::1] count, exposure
     cdef double[::1] total_count
-    cdef Level gamma, theta
+    cdef readonly Level gamma, theta
     cdef PointMass point_mass
 
     # Whether to add the non-centred moves, which only pay when events are rare.

@@ -11,7 +11,9 @@ from bhpm_sk.tables.labels import sum_by
 LEAST_EVIDENCE = 0.9
 
 
-def tabulate_effects(cells: Cells, posterior: Posterior, name: str = "theta") -> pd.DataFrame:
+def tabulate_effects(
+    cells: Cells, posterior: Posterior, name: str, n_jobs: int | None
+) -> pd.DataFrame:
     """Return a row per estimable member of theta, or of phi, sorted by its labels."""
     layout, estimates = posterior.layout, posterior.estimates
     variable, prefix = layout[name], "overall " if name == "phi" else ""
@@ -32,7 +34,7 @@ def tabulate_effects(cells: Cells, posterior: Posterior, name: str = "theta") ->
     probabilities = {p: of(prefix + p, estimates.mean).clip(0, 1) for p in names}
     probabilities.setdefault("p_null", np.zeros(len(members)))
     probabilities.setdefault("p_decrease", 1 - probabilities["p_increase"])
-    ratio, low, high = np.exp(posterior.quantiles(name, members, [0.5, 0.025, 0.975])).T
+    ratio, low, high = np.exp(posterior.quantiles(name, members, [0.5, 0.025, 0.975], n_jobs)).T
     return pd.DataFrame(
         {
             **{key: cells.levels[key][own[members]] for key, own in codes.items()},

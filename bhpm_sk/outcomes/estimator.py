@@ -268,8 +268,12 @@ class BayesianHierarchicalPoisson(ChainEstimator):
             return chain
 
         posterior, diagnostics = driver.sample(start_chain, layout, settings, seed)
-        by_cell = effects.tabulate_effects(cells, posterior)
-        overall = effects.tabulate_effects(cells, posterior, "phi") if model.overall else None
+        by_cell = effects.tabulate_effects(cells, posterior, "theta", self.n_jobs)
+        overall = (
+            effects.tabulate_effects(cells, posterior, "phi", self.n_jobs)
+            if model.overall
+            else None
+        )
 
         # Nothing is set until nothing can fail, so there are no half-fitted estimators.
         self.effects_, self._overall_effects = by_cell, overall

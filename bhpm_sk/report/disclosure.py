@@ -19,7 +19,6 @@ from bhpm_sk.plots.units import funnel_limits
 from bhpm_sk.regression import HierarchicalPoissonRegressor
 from bhpm_sk.regression.terms import Factor
 from bhpm_sk.tables import validation
-from bhpm_sk.tables.columns import LABEL_ROLES
 from bhpm_sk.tables.labels import sum_by
 from bhpm_sk.tables.positions import find, require
 

@@ -190,6 +190,9 @@ class Study:
         scalar = ScalarSettings.collect(BayesianHierarchicalPoisson(**tuning), *parts)
         chain = build_chain(*parts, np.random.SeedSequence(2), instruction_set, scalar)
         getattr(chain, "overall", chain.cells).carries = carries
+        for level in (chain.cells.gamma, getattr(chain, "overall", chain.cells).theta):
+            while (level := level.parent) is not None:
+                level.many = 1 if carries else 30
         exposure = self.cells.exposure * exposure_factor
         states = np.hstack([before[name] for name in self.layout.variables])
         for state, count in zip(states, counts, strict=True):
