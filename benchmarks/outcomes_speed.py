@@ -1,4 +1,4 @@
-"""Time BayesianHierarchicalPoisson beside R bhpm, if that is installed.
+"""Time BayesianHierarchicalPoisson beside R bhpm, JAGS, nutpie and NumPyro, where installed.
 
 "sampling" is the effective draws of the worst-mixing parameter per CPU-second, on R's
 model, with 4 unthinned chains. Each side is charged for its kept sweeps only.
@@ -13,10 +13,13 @@ import subprocess
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from common import peak_megabytes, reference_data, show, worst_ess
+from peers import pymc_models
 
 from bhpm_sk import BayesianHierarchicalPoisson, available_instruction_sets, read_table
 
@@ -37,9 +40,9 @@ R_HEADERS = {
 }
 
 
-def r_is_installed() -> bool:
-    """Tell whether Rscript can load bhpm."""
-    command = ["Rscript", "-e", "library(bhpm)"]
+def r_has(package: str) -> bool:
+    """Tell whether Rscript can load a package."""
+    command = ["Rscript", "-e", f"library({package})"]
     return (
         bool(shutil.which("Rscript"))
         and not subprocess.run(command, capture_output=True).returncode
@@ -53,7 +56,7 @@ def run_r(mode: str, name: str, folder: Path, *arguments: object) -> list[float]
     arms = [baseline, *sorted(set(table["treatment"]) - {baseline})]
     table["treatment"] = table["treatment"].map({arm: i + 1 for i, arm in enumerate(arms)})
     table.rename(columns=R_HEADERS).to_csv(folder / "table.txt", sep=" ", index=False, quoting=2)
-    script = Path(__file__).parent / "peers" / "bhpm.R"
+    script = Path(__file__).parent / "peers" / ("jags.R" if mode == "jags" else "bhpm.R")
     command = ["Rscript", script, mode, folder / "table.txt", *map(str, arguments)]
     result = subprocess.run(command, capture_output=True, text=True)
     if "RESULT" not in result.stdout:
@@ -71,6 +74,26 @@ def r_efficiency(name: str, point_mass: bool, folder: Path) -> float:
         return np.nan
     draws = np.memmap(folder / "draws", np.float64, "r").reshape(-1, N_CHAINS, kept)
     return worst_ess(draws.transpose(1, 2, 0)) / (result[0] * kept / (kept + burnin))
+
+
+def other_peers(name: str, point_mass: bool, folder: Path) -> dict[str, float]:
+    """Return the efficiency of JAGS with a point mass, and of the gradient samplers without."""
+    path, baseline, kept = TABLES[name]
+    if point_mass:
+        result = (
+            run_r("jags", name, folder, kept // 4, folder / "draws") if r_has("rjags") else None
+        )
+        if result is None:
+            return {}
+        draws = np.fromfile(folder / "draws").reshape(1, -1, kept // 4)
+        return {"JAGS": worst_ess(draws.transpose(0, 2, 1)) / result[0]}
+    if not pymc_models.IS_INSTALLED:
+        return {}
+    model = pymc_models.outcomes(read_table(reference_data() / path), baseline)
+    peers = {"nutpie": pymc_models.sample(model, [v.name for v in model.free_RVs], 500)[0]}
+    if find_spec("numpyro"):
+        peers["NumPyro"] = pymc_models.sample_with_numpyro(model, 2000)
+    return peers
 
 
 def our_efficiency(name: str, point_mass: bool, instruction_set: str) -> float:
@@ -103,17 +126,16 @@ def our_job(name: str) -> tuple[float, float]:
 
 
 def compare_sampling(names: list[str], with_r: bool, folder: Path) -> None:
-    """Print the efficiency of every build, and the best one's ratio to R's."""
+    """Print the efficiency of every build, and the first one's ratio to the best peer's."""
     rows = []
     for name in names:
         for point_mass in (True, False):
             ours = {s: our_efficiency(name, point_mass, s) for s in available_instruction_sets()}
-            peer = r_efficiency(name, point_mass, folder) if with_r else np.nan
-            ratio = next(iter(ours.values())) / peer
-            rows.append(
-                {"table": name, "point mass": point_mass, **ours, "R": peer, "ratio": ratio}
-            )
-    show("Effective draws of the worst parameter per CPU-second", rows)
+            peers = {"R": r_efficiency(name, point_mass, folder) if with_r else np.nan}
+            peers |= other_peers(name, point_mass, folder) if with_r else {}
+            ratio = next(iter(ours.values())) / pd.Series(peers).max()
+            rows.append({"table": name, "point mass": point_mass, **ours, "ratio": ratio, **peers})
+    show("Effective draws of the worst parameter per CPU-second; - is absent", rows)
 
 
 def compare_jobs(names: list[str], with_r: bool, folder: Path) -> None:
@@ -147,7 +169,7 @@ def main() -> None:
     parser.add_argument("--tables", nargs="+", choices=list(TABLES), default=list(TABLES))
     parser.add_argument("--without-r", action="store_true")
     options = parser.parse_args()
-    with_r = not options.without_r and r_is_installed()
+    with_r = not options.without_r and r_has("bhpm")
     if not with_r:
         print("R bhpm is absent or not wanted: timing bhpm_sk alone.")
     with tempfile.TemporaryDirectory() as folder:

@@ -1,4 +1,4 @@
-"""Our models written for PyMC under the same priors, and sampled by nutpie."""
+"""Our models written for PyMC under the same priors, and sampled by nutpie or NumPyro."""
 
 import time
 import warnings
@@ -54,6 +54,48 @@ def regression(table: pd.DataFrame, parameters: dict[str, Any], centred: bool) -
                 )
         getattr(pm, law)("count", **arguments, observed=counts)
     return model
+
+
+def outcomes(table: pd.DataFrame, baseline: object) -> Any:
+    """Return the published model of grouped outcomes without a point mass, centred."""
+    import pymc as pm
+
+    arms = [baseline, *sorted(set(table["treatment"]) - {baseline})]
+    arm = pd.Index(arms).get_indexer(table["treatment"])
+    pair = table.groupby(["cluster", "outcome"]).ngroup().to_numpy()
+    group = pd.factorize(table.groupby(pair)["outcome_group"].first())[0]
+
+    def hierarchy(name: str, n: int) -> Any:
+        top, shape = pm.Normal(f"mu_{name}_0", 0, np.sqrt(10), shape=(n, 1)), (n, group.max() + 1)
+        tau2 = pm.InverseGamma(f"tau2_{name}_0", 3, 1, shape=(n, 1))
+        mean = pm.Normal(f"mu_{name}", top, tau2**0.5, shape=shape)
+        variance = pm.InverseGamma(f"sigma2_{name}", 3, 1, shape=shape)
+        return pm.Normal(name, mean[:, group], variance[:, group] ** 0.5)
+
+    with pm.Model() as model:
+        gamma, theta = hierarchy("gamma", 1), hierarchy("theta", len(arms) - 1)
+        rates = pm.math.exp(pm.math.concatenate([gamma, gamma + theta])[arm, pair])
+        pm.Poisson("count", table["exposure"].to_numpy() * rates, observed=table["count"])
+    return model
+
+
+def sample_with_numpyro(model: Any, n_draws: int) -> float:
+    """Return NumPyro's effective draws per CPU-second, in one chain, after compiling and tuning."""
+    import jax
+    from numpyro.infer import MCMC, NUTS
+    from pymc.sampling.jax import get_jaxified_logp
+
+    kernel = NUTS(potential_fn=get_jaxified_logp(model, negative_logp=False))
+    chain = MCMC(kernel, num_warmup=500, num_samples=n_draws, progress_bar=False)
+    chain.run(jax.random.key(0), init_params=list(model.initial_point().values()))
+    step = jax.jit(
+        lambda state: jax.lax.scan(
+            lambda s, _: (s := kernel.sample(s, (), {}), s.z), state, length=n_draws
+        )[1]
+    )
+    compiled, start = step.lower(chain.last_state).compile(), time.process_time()
+    draws = np.hstack([np.reshape(values, (n_draws, -1)) for values in compiled(chain.last_state)])
+    return worst_ess(draws[None]) / (time.process_time() - start)
 
 
 def shrinkage(table: pd.DataFrame) -> Any:

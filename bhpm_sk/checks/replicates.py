@@ -94,7 +94,7 @@ def replicate(
         frequencies = np.bincount(
             tallied.ravel(), minlength=(LARGEST_TALLIED_COUNT + 2) * sets.shape[1]
         )
-        result = {"frequencies": frequencies.reshape(sets.shape[1], -1)}
+        result: dict[str, Any] = {"frequencies": frequencies.reshape(sets.shape[1], -1)}
         if limits is not None:
             result["covered"] = ((limits[:, :1] <= sets) & (sets <= limits[:, 1:])).sum(axis=0)
         result |= {"maximum": sets.max(axis=0, initial=0), "totals": (membership @ sets).T}

@@ -68,7 +68,7 @@ def prior_sensitivity(
 
 def _alternatives(model: BayesianHierarchicalPoisson) -> dict[str, OutcomePriors]:
     own = model.priors or OutcomePriors()
-    factors = {
+    factors: dict[str, dict[str, float]] = {
         "narrower slab": {"sigma2_theta_scale": 0.25},
         "wider slab": {"sigma2_theta_scale": 4},
     }

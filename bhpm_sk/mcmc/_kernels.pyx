@@ -67,9 +67,9 @@ cdef inline void integrate_block(
     cdef double value[BLOCK]
     cdef double total[BLOCK]
     cdef double mean, share, factor
-    cdef Py_ssize_t i, k
+    cdef Py_ssize_t i, k, _step
     find_modes(block, block.mean, block.precision, whole_vectors(size))
-    for k in range(2 if dispersion == NULL else 12):
+    for _step in range(2 if dispersion == NULL else 12):
         for i in range(size):
             value[i], t[i] = block.exposure[i] * exp(block.mode[i]), 1
         for i in range(size if dispersion != NULL else 0):

@@ -53,13 +53,16 @@ cdef class OverallChain(Chain):
                 if self.cells.point_mass is not None:
                     self.jump(t, i)
             self.by_outcome.spread(
-                &self.overall.theta.value[t * self.overall.n_pairs], &self.cells.offset[t * n_pairs])
+                &self.overall.theta.value[t * self.overall.n_pairs],
+                &self.cells.offset[t * n_pairs],
+            )
             for i in range(n_pairs):
                 self.cell_exposure[t + 1, i] = (
                     self.exposure[t + 1, i] * exp(self.cells.offset[t * n_pairs + i]))
         self.cells.sweep()
         if self.s_by_group is not None:
-            self.trade_a_for_s(self.overall.gamma, self.overall.gamma.parent, self.cells.gamma.crossed)
+            self.trade_a_for_s(
+                self.overall.gamma, self.overall.gamma.parent, self.cells.gamma.crossed)
         for i in range(self.theta.shape[0]):
             self.theta[i] = self.cells.offset[i] + self.cells.theta.value[i]
 
@@ -75,7 +78,7 @@ cdef class OverallChain(Chain):
                 self.first[i] = self.exposure[arm, i] * exp(
                     self.third[i] + self.cells.theta.value[(arm - 1) * n_pairs + i])
             self.by_outcome.sum(
-                &self.first[0], &self.first[0], &self.outcome_exposure[arm, 0], &self.total_first[0])
+                &self.first[0], &self.first[0], &self.outcome_exposure[arm, 0], &self.new_phi[0])
         self.overall.sweep()
         self.by_outcome.spread(&self.overall.gamma.value[0], gamma)
         for i in range(n_pairs):
@@ -88,7 +91,8 @@ cdef class OverallChain(Chain):
         cdef double precision
         for i in range(s.size):
             s.scratch[i] = s.precision[i] * (s.value[i] - s.mean[i])
-        self.s_by_group.sum(&s.precision[0], &s.scratch[0], &self.group_precision[0], &self.group_pull[0])
+        self.s_by_group.sum(
+            &s.precision[0], &s.scratch[0], &self.group_precision[0], &self.group_pull[0])
         for i in range(mu.size):
             precision = self.group_precision[i] + mu.precision[i]
             mu.change[i] = (
@@ -220,5 +224,6 @@ cdef class OverallChain(Chain):
         near *= 0.3989422804014327 / (stop - start)
         return (
             total + log((1 - pi) / (near / 2 + exp(log_normal(phi, wide.mean, wide.precision)) / 4))
-            + log_normal(phi, self.overall.theta.mean[overall], self.overall.theta.precision[overall])
+            + log_normal(
+                phi, self.overall.theta.mean[overall], self.overall.theta.precision[overall])
         )

@@ -52,9 +52,9 @@ class Rates:
         """Return each arm's rate of each outcome, over the clusters that all its arms have."""
         exposed, outcome = self.cells.exposure > 0, self.cells.pairs["outcome"]
         has_outcome = np.array([sum_by(outcome, own)[outcome] > 0 for own in exposed])
-        tables = []
+        is_common, tables = (exposed == has_outcome).all(axis=0), []
         for arm, label in enumerate(self.cells.arms):
-            sets = self._sets(exposed[arm] & (exposed == has_outcome).all(axis=0), by_cluster=False)
+            sets = self._sets(np.asarray(exposed[arm] & is_common), by_cluster=False)
             table = sets.labels.assign(**self._totals(sets, arm, ""))
             table.insert(0, "treatment", label)
             table["crude_rate"] = self.per * table["count"] / table["exposure"]

@@ -97,6 +97,8 @@ def starting_values(
         if v.span.start < layout.n_parameters and n not in derived
     ]
     values = resolve("initial_values", settings, layout, names, n_chains)
+    low: float
+    high: float
     for name in names:
         low, high = (
             (0, 1) if name in ("pi", "rho") else (1, 1e6) if name.endswith("_pi") else (-200, 200)

@@ -172,7 +172,7 @@ def _draw_new(new: Population, effect: Effect) -> Draws:
     values = new.new_normal(effect.slab)
     if effect.point_mass:
         name, size = f"{effect.slab.name} is zero", values.shape[1]
-        chance = new.simulate(name, effect.slab.keys, lambda rng, _: rng.random(size))
+        chance = new.simulate(name, effect.slab.keys, lambda rng, _: rng.uniform(size=(size,)))
         values[chance < _pi(new, effect.point_mass, average=False)] = 0
     return values
 

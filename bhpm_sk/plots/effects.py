@@ -101,7 +101,11 @@ def volcano(effects: Any, *, ax: "Axes | None" = None, threshold: float = 0.95) 
     table, ax = _with_evidence(effects, threshold), style.prepare(ax)
     for direction, own in table.groupby("direction"):
         colour, marker = MARKS[direction]
-        looks = {"s": 26 if direction else 12, "alpha": 0.9 if direction else 0.45, "linewidths": 0}
+        looks: dict[str, Any] = {
+            "s": 26 if direction else 12,
+            "alpha": 0.9 if direction else 0.45,
+            "linewidths": 0,
+        }
         ax.scatter(
             np.exp(own["theta_mean"]),
             own["evidence"],

@@ -45,7 +45,9 @@ def residual_quantiles(values: ArrayLike) -> pd.DataFrame:
     ordered = np.sort(pd.Series(values).dropna())
     n = len(ordered)
     ends = special.ndtri(np.array([0.5, n - 0.5]) / n)
-    rank = np.unique((special.ndtr(np.linspace(*ends, 200)) * n).astype(int).clip(0, n - 1))
+    rank = np.unique(
+        (special.ndtr(np.linspace(ends[0], ends[1], 200)) * n).astype(int).clip(0, n - 1)
+    )
     normal, low, high = special.ndtri(
         special.betaincinv(rank + 1, n - rank, [[0.5], [0.025], [0.975]])
     )

@@ -72,7 +72,12 @@ def funnel(model: Any, *, ax: "Axes | None" = None, limits: pd.DataFrame | None 
             rasterized=len(own) > style.MANY_POINTS,
         )
     for row in rates[outside != 0].itertuples() if np.count_nonzero(outside) <= 6 else []:
-        looks = {"xytext": (0, 5), "textcoords": "offset points", "fontsize": 8, "ha": "center"}
+        looks: dict[str, Any] = {
+            "xytext": (0, 5),
+            "textcoords": "offset points",
+            "fontsize": 8,
+            "ha": "center",
+        }
         ax.annotate(style.text(row.unit, 20), (row.exposure, row.crude_rate), **looks)
     top = 1.15 * max(rates["crude_rate"].max(), limits["high_95"].iloc[-1])
     ax.set(xscale="log", xlabel="Exposure", ylabel="Crude rate", ylim=(-0.02 * top, top))

@@ -129,13 +129,15 @@ cdef class Sweep:
         cdef int outcome, day, entry = self.follow_up.segments[0].first
         cdef bint is_followed = self.n_own_cells > 0, is_covered
         cdef Span* segment
+        cdef Fate fate
         for i in range(start, stop):
             outcome, day = events[i, 0], events[i, 1]
             segment = self.follow_up.segment_by(day)
             is_covered = is_followed & (segment.first <= day) & (day <= segment.last)
             self.covered[n] = pack(day, outcome)
             n += is_covered
-            self.fates[outcome, <int>UNDATED if day == NO_DATE else <int>UNCOVERED] += not is_covered
+            fate = UNDATED if day == NO_DATE else UNCOVERED
+            self.fates[outcome, <int>fate] += not is_covered
             if self.look_back >= 0 and is_followed and 0 < entry - day <= self.look_back:
                 if self.had_before[outcome] != self.stamp:
                     self.had_before[outcome] = self.stamp

@@ -168,7 +168,8 @@ cdef class Coefficients(Landscape):
         for start in range(0, self.likelihood.size, 256):
             size = min(self.likelihood.size - start, <Py_ssize_t>TILE)
             for i in range(start, start + size):
-                self.likelihood.proposed.log_mean[i] = self.likelihood.current.log_mean[i] + self.change[0]
+                self.likelihood.proposed.log_mean[i] = (
+                    self.likelihood.current.log_mean[i] + self.change[0])
             for j in range(1, self.n_mean):
                 add_multiple(
                     self.change[j], &self.design[j, start], size,

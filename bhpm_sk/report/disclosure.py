@@ -241,7 +241,7 @@ def _left_out(model: Any, fitted: Fitted) -> dict[str, pd.DataFrame]:
             columns=["table", "reason", "rows"],
         )
     ]
-    tables = {}
+    tables: dict[str, pd.DataFrame] = {}
     for _, step in getattr(model, "steps", []):
         accounts[:0] = [step.accounting_] if hasattr(step, "accounting_") else []
         tables |= {"attrition": step.attrition_} if hasattr(step, "attrition_") else {}

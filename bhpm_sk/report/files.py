@@ -36,7 +36,7 @@ def refuse_overwriting(folder: Path, names: Collection[str]) -> None:
     """Raise if the folder has any of these files."""
     if present := [name for name in names if (folder / name).exists()]:
         raise FileExistsError(
-            f"{folder} already has {', '.join(present)}. Choose another folder, or ask to overwrite."
+            f"{folder} already has {', '.join(present)}. Write elsewhere, or ask to overwrite."
         )
 
 

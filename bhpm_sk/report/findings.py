@@ -105,11 +105,13 @@ def _of_coefficients(table: pd.DataFrame, _: Export) -> list[str]:
             )
         elif row.variable.startswith("sigma_"):
             sentences.append(
-                f"Over {row.term}, a typical departure or step multiplies the rate by {ratio} ({low} to {high})."
+                f"Over {row.term}, a typical departure or step multiplies the rate by "
+                f"{ratio} ({low} to {high})."
             )
         elif row.variable == "zero_prob":
             sentences.append(
-                f"{row.median:.0%} of rows ({row.hdi_low:.0%} to {row.hdi_high:.0%}) can have no events at all."
+                f"{row.median:.0%} of rows ({row.hdi_low:.0%} to {row.hdi_high:.0%}) "
+                "can have no events at all."
             )
     return sentences
 

@@ -101,7 +101,7 @@ def _effects(results: Export) -> Iterator[str]:
         results,
         partial(plots.forest, effects),
         None,
-        "Rate ratios against the baseline. An interval can end at exactly 1, where no effect is plausible.",
+        "Rate ratios against the baseline. An interval ends at 1 where no effect is plausible.",
     )
     yield _figure(results, partial(plots.volcano, effects), 3.8, "Every comparison.")
     if effects["cluster"].nunique() > 1:
@@ -113,7 +113,8 @@ def _effects(results: Export) -> Iterator[str]:
         )
     shown = ["outcome", "treatment", "cluster", "count", "baseline_count", "rate_ratio"]
     shown += ["rate_ratio_low", "rate_ratio_high", "p_increase", "p_decrease"]
-    yield f"<h2>Effects with most evidence</h2>{_table(strongest_first(effects)[shown].round({'p_increase': 3, 'p_decrease': 3}))}"
+    table = strongest_first(effects)[shown].round({"p_increase": 3, "p_decrease": 3})
+    yield f"<h2>Effects with most evidence</h2>{_table(table)}"
 
 
 def _coefficients(results: Export) -> Iterator[str]:
@@ -136,7 +137,8 @@ def _coefficients(results: Export) -> Iterator[str]:
         )
     yield f"<h2>Parameters</h2>{_table(table)}"
     yield _paragraph(
-        "Coefficients and effects are on the log scale. The levels of a random effect are listed only on request, since they could be patients.",
+        "Coefficients and effects are on the log scale. The levels of a random effect are "
+        "listed only on request, since they could be patients.",
         "note",
     )
 
@@ -213,4 +215,5 @@ def _figure(results: Export, draw: Callable[..., Any], height: float | None, cap
         )
         figure.savefig(image, format="svg", dpi=150, metadata=dict.fromkeys(["Date", "Creator"]))
     source = f"data:image/svg+xml;base64,{base64.b64encode(image.getvalue()).decode()}"
-    return f'<figure><img alt="{escape(caption)}" src="{source}"><figcaption>{escape(caption)}</figcaption></figure>'
+    words = escape(caption)
+    return f'<figure><img alt="{words}" src="{source}"><figcaption>{words}</figcaption></figure>'

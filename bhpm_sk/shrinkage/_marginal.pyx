@@ -37,7 +37,8 @@ cdef inline double stirling_error(double z) noexcept nogil:
 
 cdef inline double best_fit(double count, double shape) noexcept nogil:
     """The log probability when the mean is the count, less the same under a Poisson."""
-    return 0.5 * log(shape / (shape + count)) + stirling_error(shape + count) - stirling_error(shape)
+    cdef double both = shape + count
+    return 0.5 * log(shape / both) + stirling_error(both) - stirling_error(shape)
 
 
 def log_pmf(const double[::1] count, const double[:, ::1] shape, const double[:, ::1] mean):

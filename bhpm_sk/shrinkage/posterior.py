@@ -42,7 +42,7 @@ class UnitPosterior(Posterior):
 
     def take(self, samples: NDArray[np.intp]) -> Self:
         """Keep only some samples, as one chain."""
-        own = {"shape": self.shape[samples], "rate": self.rate[samples]}
+        own: dict[str, Any] = {"shape": self.shape[samples], "rate": self.rate[samples]}
         return replace(super().take(samples), **own, seed=self.seed + 1 + int(samples[0]))
 
     def _at(self, positions: NDArray[np.intp]) -> Array:

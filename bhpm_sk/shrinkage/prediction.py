@@ -77,7 +77,7 @@ class UnitRows(Rows):
         return (self._count[rows] - counts).clip(0), time.clip(0)
 
     def exact_leave_one_out(self, counts: Array) -> Array:
-        """Reweight two quadrature rules, and where they disagree integrate again without the row."""
+        """Reweight two quadrature rules, and where they disagree integrate without the row."""
         posterior, rules = self._posterior, []
         size = 24 if len(self) < 3000 else 6
         for nodes in map(posterior.hyperposterior.rule, (size, size * 3 // 2)):

@@ -68,7 +68,7 @@ def is_ordered(column: pd.Series) -> bool:
 
 
 def refuse_near_duplicates(column: pd.Series, labels: Labels) -> None:
-    """Raise if two labels differ only in letter case, spacing or a full stop: one is probably a slip."""
+    """Raise if two labels differ only in case, spacing or a full stop, as by a slip."""
     if labels.levels.dtype.kind != "O" or isinstance(column.dtype, pd.CategoricalDtype):
         return
     plain = pd.Index(

@@ -29,10 +29,10 @@ def read_table(
     """Read a table from text, Excel, Parquet or SAS transport (version 5).
 
     Text may be separated by commas, semicolons, tabs, bars or, as R writes it, spaces.
-    Blank rows, titles above the header, a last row of totals and R's row names are dropped. Labels such as
-    ``NA`` and ``007`` stay as they are. The standard headers and R's names for them come
-    back as ``cluster, outcome_group, outcome, treatment, count, exposure``, whatever
-    their letter case; other headers are unchanged.
+    Blank rows, titles above the header, a last row of totals and R's row names are dropped.
+    Labels such as ``NA`` and ``007`` stay as they are. The standard headers and R's names
+    for them come back as ``cluster, outcome_group, outcome, treatment, count, exposure``,
+    whatever their letter case; other headers are unchanged.
 
     Parameters
     ----------
