@@ -48,7 +48,7 @@ def _parser() -> argparse.ArgumentParser:
                 metavar="N",
                 help="write only what rests on N patients or more",
             )
-            add("--seed", type=int, default=0, help="default: 0")
+            add("--seed", type=int, help="default: 0, or under --min-count a secret one")
         return add
 
     columns: dict[str, Any] = {"nargs": "+", "metavar": "COLUMN", "default": []}
@@ -108,7 +108,7 @@ def _parser() -> argparse.ArgumentParser:
     for add in (regress, shrink):
         add("--count", default="count", metavar="COLUMN")
         add("--exposure", default="auto", metavar="COLUMN", help="default: the column exposure")
-        add("--show", **columns, help="write these columns' levels, which must not be patients")
+        add("--show", **columns, help="write levels or draws by these columns, if not patients")
 
     command("demo", "analyse a simulated study", reads=False)
     return parser

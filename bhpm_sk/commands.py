@@ -2,6 +2,7 @@
 
 import re
 import sys
+import warnings
 from argparse import Namespace
 from itertools import count
 from pathlib import Path
@@ -18,10 +19,11 @@ from bhpm_sk.report import files
 from bhpm_sk.report.findings import disclosure_of, warnings_of
 from bhpm_sk.shrinkage import GammaPoissonShrinkage
 from bhpm_sk.tables import read_table
-from bhpm_sk.tables.columns import require_column
+from bhpm_sk.tables.columns import find_column, require_column, standard_name
 from bhpm_sk.tables.dates import as_days
 
 _TABLE_FILES = ["table.csv", "accounting.csv", "attrition.csv", "balance.csv"]
+_IDENTIFIER = re.compile(r"patient|person|subj|nhs|(^|_)id$")
 _AS_OPTIONS = {
     r"columns=\{'(\w+)': <that name>\}": r"--column \1=NAME",
     r"columns=\{'cluster': \[(.*?)\]\}": lambda m: "--column cluster=" + re.sub("[' ]", "", m[1]),
@@ -64,13 +66,17 @@ def _read(options: Namespace, path: Path) -> pd.DataFrame:
 def _read_counts(options: Namespace) -> pd.DataFrame:
     table = _read(options, options.table)
     column = require_column(table.columns, options.count, "Name the counts with --count.")
-    return table.drop(columns=["count"] if column != "count" else [], errors="ignore").rename(
-        columns={column: "count"}
-    )
+    if options.exposure == "auto" and find_column(table.columns, "exposure") is None:
+        message = (
+            "There is no exposure, so all rows count as of one size. Name any with --exposure."
+        )
+        warnings.warn(message, stacklevel=1)
+    return table.rename(columns={"count": "count_column", column: "count"})
 
 
 def _finish(options: Namespace, model: Any, table: pd.DataFrame, **details: Any) -> None:
-    model.set_params(random_state=options.seed)
+    is_given = options.seed is not None or options.min_count is not None
+    model.set_params(random_state=options.seed if is_given else 0)
     if "verbose" in model.get_params():
         model.set_params(verbose=sys.stderr.isatty())
     details |= {
@@ -119,6 +125,12 @@ def _demo(options: Namespace) -> None:
 
 def _regress(options: Namespace) -> None:
     table = _read_counts(options)
+    grouping = {standard_name(name) for term in options.random for name in term.split(":")}
+    for name in set(map(standard_name, table)) - grouping - {"patients_with_event"}:
+        if options.fixed is None and _IDENTIFIER.search(name):
+            raise ValueError(
+                f"Column {name!r} may identify patients. List the predictors in --fixed."
+            )
     for name in options.walk:
         if (column := table[require_column(table.columns, name)]).dtype.kind == "O":
             table[column.name] = as_days({name: column}, options.day_first, required=True)[

@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import matplotlib
@@ -7,6 +8,8 @@ import pytest
 from bhpm_sk import available_instruction_sets
 
 matplotlib.use("Agg")
+# A shell starts background jobs with Ctrl-C ignored, and the test of it would never end.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

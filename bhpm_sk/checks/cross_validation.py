@@ -145,7 +145,11 @@ def _check_fold(
     options: dict[str, Any],
 ) -> tuple[Comparison, NDArray[np.float64], pd.DataFrame]:
     train, test = ((_safe_indexing(X, rows), None if y is None else y[rows]) for rows in split)
-    fitted = join(clone(estimator).fit(*train), *test)
+    try:
+        fitted = join(clone(estimator).fit(*train), *test)
+    except ValueError as error:
+        error.add_note("That is in one fold. For a small table of totals, try thinned_folds.")
+        raise
     model, table, rows, counts = fitted
     interval = model.predict_interval(table, prob=prob)
     comparison, residuals = replicate(fitted, **options, rng=rng, interval=interval)

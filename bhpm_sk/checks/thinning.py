@@ -48,10 +48,15 @@ def thinned_folds(
     (count,), (exposure,) = map(
         assign_roles(frame.columns, needed, (), mapping).__getitem__, needed
     )
-    counts, time = validation.as_counts(frame[count]), validation.as_exposures(frame[exposure])
+    counts, time = (
+        validation.as_counts(frame[count], allow_missing=True),
+        validation.as_exposures(frame[exposure]),
+    )
     frame = frame.drop(columns=find_column(frame.columns, "patients_with_event") or [])
     rng = np.random.default_rng(seed_sequence(random_state))
-    dealt = rng.multinomial(counts.astype(np.int64), np.full(n_splits, 1 / n_splits))
+    dealt = rng.multinomial(np.nan_to_num(counts).astype(np.int64), np.full(n_splits, 1 / n_splits))
+
+    dealt = np.where(np.isnan(counts)[:, None], np.nan, dealt)
 
     parts = []
     for fold, held_out in enumerate(dealt.T):
@@ -59,7 +64,7 @@ def thinned_folds(
         parts.append((f"test {fold}", held_out, time / n_splits))
     X = pd.concat([frame] * (len(parts) + 1), ignore_index=True)
     names, events, times = zip(*parts, ("whole", counts, time), strict=True)
-    X[count], X[exposure] = np.concatenate(events).astype(np.int64), np.concatenate(times)
+    X[count], X[exposure] = np.concatenate(events), np.concatenate(times)
     X[THINNED_PART] = np.repeat(names, len(frame))
     rows = np.arange(len(X)).reshape(len(names), -1)
     return X, list(zip(rows[:-1:2], rows[1::2], strict=True))

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy.special import expit
 
 from bhpm_sk.datasets.outcomes import numbered
@@ -51,7 +52,7 @@ def simulate_cohort(
     check_integer("n_outcomes", n_outcomes, 2)
     rng = np.random.default_rng(seed_sequence(random_state))
     age = rng.uniform(40, 90, n_patients)
-    entry = np.datetime64("2015-01-01") + rng.integers(0, 4 * 365, n_patients)
+    entry = rng.integers(0, 4 * 365, n_patients)
     starts_on_new = rng.random(n_patients) < expit((age - 65) / 10)
 
     switching = np.flatnonzero(rng.random(n_patients) < share_switching)
@@ -69,20 +70,24 @@ def simulate_cohort(
     episodes = {
         "patient": patient + 1,
         "treatment": np.where(is_new, "new", "old"),
-        "start": start,
-        "end": start + days - 1,
+        "start": _dates(start),
+        "end": _dates(start + days - 1),
     }
     events = {
         "patient": patient[episode] + 1,
         "outcome_group": numbered("group", -(-n_outcomes // 4))[outcome // 4],
         "outcome": numbered("outcome", n_outcomes)[outcome],
-        "date": start[episode] + rng.integers(0, days[episode]),
+        "date": _dates(start[episode] + rng.integers(0, days[episode])),
     }
     patients = {
         "patient": np.arange(n_patients) + 1,
         "sex": rng.choice(["F", "M"], n_patients),
-        "birth_date": entry - (age * 365.25).astype(int),
-        "observed_from": entry - rng.integers(0, 3000, n_patients),
-        "observed_to": entry + 1500,
+        "birth_date": _dates(entry - (age * 365.25).astype(int)),
+        "observed_from": _dates(entry - rng.integers(0, 3000, n_patients)),
+        "observed_to": _dates(entry + 1500),
     }
     return SimulatedCohort(*map(pd.DataFrame, (episodes, events, patients)))
+
+
+def _dates(days: ArrayLike) -> pd.DatetimeIndex:
+    return pd.to_datetime(days, unit="D", origin="2015-01-01")

@@ -67,7 +67,7 @@ class Rates:
         self, arm: int, other: int, by_cluster: bool, exceeding: float | None
     ) -> pd.DataFrame:
         """Compare two arms wherever both have exposure."""
-        sets = self._sets((self.cells.exposure[[arm, other]] > 0).all(axis=0), by_cluster)
+        sets = self._sets(self.cells.exposure[[arm, other]].min(axis=0) > 0, by_cluster)
         table = sets.labels.assign(
             **self._totals(sets, arm, ""), **self._totals(sets, other, "comparator_")
         )

@@ -163,6 +163,10 @@ def _find_baseline(column: pd.Series, treatments: pd.Index, baseline: Hashable |
                 f"set `baseline` to one of {choices}."
             )
     position = int(encode(pd.Series([baseline], name="baseline")).codes_among(treatments)[0])
+    if position < 0:  # beside "Combination", a file's numbers are text, and 0 may be "0.0"
+        numbers = pd.to_numeric(pd.Series([baseline, *treatments], dtype=object), errors="coerce")
+        equal = np.flatnonzero(numbers[1:] == numbers[0])
+        position = int(equal[0]) if len(equal) == 1 else -1
     if position < 0:
         raise ValueError(
             f"The baseline {baseline!r} is not in column {column.name!r}, which has {choices}."

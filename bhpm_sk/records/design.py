@@ -112,7 +112,7 @@ def _year_labels(starts: list[int]) -> list[str]:
 
 
 def _period_labels(days: list[int]) -> list[str]:
-    starts = np.array(days, dtype="M8[D]")
+    starts, day = np.array(days, dtype="M8[D]"), np.timedelta64(1, "D")
     if pd.DatetimeIndex(starts).is_year_start.all():
         return _year_labels(pd.DatetimeIndex(starts).year.tolist())
-    return [*(f"{a} to {b - 1}" for a, b in pairwise(starts)), f"{starts[-1]}+"]
+    return [*(f"{a} to {b - day}" for a, b in pairwise(starts)), f"{starts[-1]}+"]

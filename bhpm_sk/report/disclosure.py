@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from sklearn.base import clone
 
 from bhpm_sk.checks import predictive_check
 from bhpm_sk.checks.fitted import Array, Fitted, join
@@ -16,6 +17,7 @@ from bhpm_sk.outcomes import BayesianHierarchicalPoisson
 from bhpm_sk.parameters import check_integer
 from bhpm_sk.plots.fit import cell_means, residual_quantiles
 from bhpm_sk.plots.units import funnel_limits
+from bhpm_sk.records.aggregator import Aggregator
 from bhpm_sk.regression import HierarchicalPoissonRegressor
 from bhpm_sk.regression.terms import Factor
 from bhpm_sk.tables import validation
@@ -109,7 +111,13 @@ def export(
         patients = validation.as_counts(rows.frame[column], allow_missing=True)
         behind = np.minimum(behind, np.nan_to_num(patients))  # a blank may be a masked few
 
-    settings = _settings(model, last)
+    steps = [step for _, step in getattr(model, "steps", [])[:-1]]
+    if min_count and not all(isinstance(step, Aggregator) for step in steps):
+        raise ValueError(
+            "min_count cannot see through transformers to the counts behind a result. Fit the "
+            "estimator to the table itself, or after one of bhpm_sk's aggregators."
+        )
+    settings = _settings(steps, last, is_controlled=min_count is not None)
     check = predictive_check(last, fitted.table, y, n_draws=400, random_state=0)
     tables = {
         "checks": check.statistics[["misfit", "advice"]].rename_axis("statistic").reset_index()
@@ -123,7 +131,14 @@ def export(
         kind, results = "coefficients", _coefficients(fitted, behind, shown_columns(fitted, show))
     else:
         kind, least = "rates", _least_by(rows.cell, behind, column is not None)
-        results = {kind: last.rates_[_RATE_COLUMNS].assign(least=least)}
+        results = {kind: last.rates_.assign(least=least)}
+        if (may_leave := least >= (min_count or 0)).any() and not may_leave.all():
+            # These rates are exact functions of all the counts, which could be solved for.
+            last = _refit_to(last, may_leave)
+            results[kind].loc[may_leave, _RATE_COLUMNS] = last.rates_[_RATE_COLUMNS].set_axis(
+                np.flatnonzero(may_leave)
+            )
+        results[kind] = results[kind][[*_RATE_COLUMNS, "least"]]
 
     for name, table in results.items():
         tables[name] = (
@@ -146,6 +161,13 @@ def export(
         del convergence["worst_parameter"]
     counted = "events" if column is None else "patients"
     return Export(kind, tables, min_count, counted, n_withheld, convergence, settings)
+
+
+def _refit_to(model: Any, units: Any) -> Any:
+    table = model.rates_.loc[units, ["unit", "count", "exposure"]]
+    # As a categorical, the units stay in their order.
+    table["unit"] = pd.Categorical(table["unit"], table["unit"], ordered=True)
+    return clone(model).set_params(unit="unit", exposure="exposure").fit(table)
 
 
 def shown_columns(fitted: Fitted, show: Sequence[Hashable]) -> list[Hashable]:
@@ -218,6 +240,17 @@ def _coefficients(fitted: Fitted, behind: Array, shown: list[Hashable]) -> dict[
                     by_variable.get(name[:-4] + "intercept", total), counts[0]
                 )
             by_variable[name] = [*by_variable.get(name, []), *own]
+    # Indicators that the user made have a first category too: the rows that have none of them.
+    numbers = zip(
+        model.predictors.read(rows.named), model.predictors.categories.values(), strict=True
+    )
+    flags = [
+        values for values, levels in numbers if levels is None and set(np.unique(values)) == {0, 1}
+    ]
+    if len(flags) > 1 and (has_none := ~np.any(flags, axis=0)).any():
+        reference = least(1 * has_none, 2)[1]
+        for name in ("intercept", "coef"):
+            by_variable[name] = np.minimum(by_variable.get(name, total), reference)
     hidden = []
     for own_rows in rows.terms:
         term = own_rows.term
@@ -250,15 +283,20 @@ def _left_out(model: Any, fitted: Fitted) -> dict[str, pd.DataFrame]:
     return tables | {"accounting": pd.concat(accounts).query("rows > 0")}
 
 
-def _settings(model: Any, last: Any) -> dict[str, Any]:
+def _settings(steps: list[Any], last: Any, is_controlled: bool) -> dict[str, Any]:
     settings: dict[str, Any] = {"estimator": type(last).__name__}
-    for name, step in getattr(model, "steps", [])[:-1]:
-        settings[name] = " ".join(step.__repr__(N_CHAR_MAX=10**5).split())
+    for step in steps:
+        own = step.get_params(deep=False)
+        own |= {"outcomes": "withheld"} if is_controlled and "outcomes" in own else {}
+        settings[type(step).__name__] = ", ".join(
+            f"{name}={value!r}" for name, value in own.items()
+        )
     for name, value in last.get_params(deep=False).items():
         if hasattr(value, "dist"):
             value = f"scipy.stats.{value.dist.name}, with {value.args} {value.kwds or ''}"
         settings[name] = "a table" if hasattr(value, "columns") else value
-    settings["random_state"] = last.seed_
+    # With the seed, refitting to each guess at a withheld count would find the right one.
+    settings["random_state"] = "withheld" if is_controlled else last.seed_
     packages = ["bhpm_sk", "numpy", "scipy", "pandas", "scikit-learn"]
     versions = [f"Python {platform.python_version()}", *(f"{p} {version(p)}" for p in packages)]
     return settings | {"versions": ", ".join(versions)}

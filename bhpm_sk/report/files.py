@@ -101,7 +101,6 @@ def _write_draws(model: Any, X: Any, y: Any, show: Sequence[Hashable], path: Pat
     last, shown = fitted.model, set(shown_columns(fitted, show))
     terms = getattr(getattr(last, "_model", None), "terms", [])
     hidden = [t.variable for t in terms if isinstance(t, Factor) and not set(t.columns) <= shown]
-    draws = posterior_dataset(
-        last._posterior, last._determined_by, [*hidden, *["lambda"] * (not shown)]
-    )
+    hidden += ["lambda"] * (getattr(last, "_columns", [None])[0] not in shown)
+    draws = posterior_dataset(last._posterior, last._determined_by, hidden)
     draws.to_netcdf(path, group="posterior", engine="h5netcdf")

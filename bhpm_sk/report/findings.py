@@ -15,6 +15,12 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if 100 <= abs(value) < 1e12 else f"{value:.3g}"
 
 
+def _ratio(value: float) -> str:
+    """Write a ratio with enough digits to tell it from 1."""
+    distance = abs(value - 1)
+    return f"{value:.{2 - int(np.log10(distance))}f}" if 0 < distance < 0.1 else number(value)
+
+
 def probability(value: float) -> str:
     """Write a probability without claiming certainty."""
     return "over 99.9%" if value > 0.999 else f"{value:.1%}"
@@ -93,7 +99,7 @@ def _of_coefficients(table: pd.DataFrame, _: Export) -> list[str]:
     sentences = [summary if len(coefficients) else "No coefficients of predictors are listed."]
     for row in table.itertuples():
         with np.errstate(over="ignore"):
-            ratio, low, high = map(number, np.exp([row.median, row.hdi_low, row.hdi_high]))
+            ratio, low, high = map(_ratio, np.exp([row.median, row.hdi_low, row.hdi_high]))
         if row.Index in clear.index:
             what = (
                 f"Each unit of {row.term}"
@@ -116,7 +122,7 @@ def _of_coefficients(table: pd.DataFrame, _: Export) -> list[str]:
     return sentences
 
 
-def _of_rates(rates: pd.DataFrame, _: Export) -> list[str]:
+def _of_rates(rates: pd.DataFrame, results: Export) -> list[str]:
     evidence = np.maximum(rates["p_above_average"], 1 - rates["p_above_average"])
     clear = rates.loc[evidence[evidence > 0.975].sort_values(ascending=False).index]
     n_above = (clear["p_above_average"] > 0.5).sum()
@@ -124,7 +130,7 @@ def _of_rates(rates: pd.DataFrame, _: Export) -> list[str]:
         f"Of {len(rates):,} units, {n_above:,} are above the average rate and "
         f"{len(clear) - n_above:,} below it, with a probability over 97.5%. Units may differ in "
         "their patients as well as in their care."
-    )
+    ) + " The average and the ranks are those of the units shown." * bool(results.n_withheld)
     return [summary] + [
         f"Unit {row.unit} is {'above' if row.p_above_average > 0.5 else 'below'} average: its rate "
         f"is {number(row.mean)} (95% interval {number(row.low)} to {number(row.high)})."

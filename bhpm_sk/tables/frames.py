@@ -32,7 +32,8 @@ def to_pandas(table: Table, name: str = "X") -> pd.DataFrame:
             f"{name} must be a table with named columns (pandas, Polars or Arrow), "
             f"not {type(table).__name__}. To read a file, use bhpm_sk.read_table(path)."
         )
-    return frame.to_arrow().to_pandas(date_as_object=False, split_blocks=True)
+    native = frame.to_native() if frame.implementation.is_polars() else frame.to_arrow()
+    return native.to_pandas(date_as_object=False, split_blocks=True)
 
 
 def whole_table(frame: pd.DataFrame, y: object) -> pd.DataFrame:

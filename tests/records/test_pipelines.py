@@ -34,7 +34,8 @@ def cohort(arms=2):
         is_male = episodes["patient"].isin(patients["patient"][patients["sex"] == "M"])
         episodes.loc[rng.random(len(episodes)) < 0.15 + 0.3 * is_male, "treatment"] = "third"
     return [
-        f.assign(patient="NHS" + f["patient"].astype(str)) for f in (episodes, events, patients)
+        f.assign(patient="NHS-number" + f["patient"].astype(str))
+        for f in (episodes, events, patients)
     ]
 
 
@@ -68,7 +69,7 @@ def test_a_fitted_pipeline_holds_nothing_of_any_patient(stratifier, arms, tmp_pa
     with (tmp_path / "fit").open("wb") as file:
         pickler = Arrays(file)
         pickler.dump(pipeline)
-    assert b"NHS" not in (tmp_path / "fit").read_bytes()
+    assert b"NHS-number" not in (tmp_path / "fit").read_bytes()
     assert not [a.shape for a in pickler.arrays if any(N - 30 <= size <= N for size in a.shape)]
     centres = getattr(aggregator.stratifier_[-1], "cluster_centers_", np.zeros(1))
     assert centres.max() < 5, "the outlier has a cluster of their own"

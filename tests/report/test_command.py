@@ -112,12 +112,13 @@ def test_regress_and_shrink():
         ("fit t.csv --baseline a --min-count 0", "min_count must be"),
         ("fit t.csv --baseline a --out t.csv", "t.csv"),
         ("shrink t.csv --count deaths", "no column 'deaths'"),
+        ("regress t.csv", "may identify patients"),
         ("aggregate t.csv", "Give episodes, events"),
         ("aggregate t.csv t.csv", "--column patient=NAME"),
     ],
 )
 def test_a_mistake_gets_one_line_and_writes_nothing(line, message, tmp_path, capsys):
-    TABLE.replace({"treatment": {1: "a", 2: "b"}}).to_csv("t.csv", index=False)
+    TABLE.replace({"treatment": {1: "a", 2: "b"}}).assign(patient_id=1).to_csv("t.csv", index=False)
     assert run(line) == 1
     error = capsys.readouterr().err
     assert message in error
@@ -140,9 +141,9 @@ def test_in_a_browser_reports_ask_for_nothing_and_fit_the_page(tmp_path):
     from playwright.sync_api import sync_playwright
 
     save(TABLE, "t.csv")
-    save(simulate_visits(random_state=0), "v.csv")
     save(simulate_hospitals(random_state=0), "h.csv")
     assert run("fit t.csv --pooling outcomes --out a") == 0
+    save(simulate_visits(random_state=0).assign(exposure=1), "v.csv")
     assert run("regress v.csv --random region age_group --show region age_group --out b") == 0
     assert run("shrink h.csv --unit hospital --out c") == 0
     with sync_playwright() as playwright:

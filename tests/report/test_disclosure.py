@@ -7,7 +7,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import bhpm_sk
 from bhpm_sk.datasets import simulate_cohort, simulate_hospitals, simulate_outcomes
@@ -67,6 +69,12 @@ def test_rates_and_the_case_that_nothing_may_leave(tmp_path):
         == set(totals.index[totals >= 12])
         != set(totals.index)
     )
+    small = table["hospital"] == totals.idxmin()
+    other = table.assign(count=table["count"] + (small & (table["year"] == 2020)))
+    released = [
+        export(clone(model).fit(t), t, min_count=12).tables["rates"] for t in (table, other)
+    ]
+    pd.testing.assert_frame_equal(*released, check_exact=True)
     write_results(model, table, folder=tmp_path / "none", min_count=10**6)
     assert "hospital_" not in everything_in(tmp_path / "none")
 
@@ -92,6 +100,22 @@ def test_a_regression_lists_levels_only_on_request_and_small_ones_never(tmp_path
     results = write_results(model, table, folder=tmp_path / "safe", show=["ward"], min_count=5)
     assert not re.search("NHS|SECRET|rare|flag", everything_in(tmp_path / "safe"))
     assert results.tables["coefficients"]["level"].dropna().tolist() == ["b", "w1", "w2"]
+
+
+def test_indicators_transformers_and_settings_are_no_way_round():
+    X = pd.DataFrame({"b": [0, *[1] * 30, *[0] * 29], "c": [*[0] * 31, *[1] * 29]})
+    y, model = [1, *[9] * 59], bhpm_sk.HierarchicalPoissonRegressor(random_state=0)
+    results = export(model.fit(X, y), X, y, min_count=10)
+    assert (results.n_withheld, results.settings["random_state"]) == (3, "withheld")
+    with pytest.raises(ValueError, match="cannot see through"):
+        export(make_pipeline(StandardScaler(), model).fit(X, y), X, y, min_count=10)
+
+    frame = pd.DataFrame(
+        {"treatment": [1, 2] * 30, "exposure": 1, "falls": 1, "SECRET": np.eye(60)[0]}
+    )
+    last = bhpm_sk.BayesianHierarchicalPoisson(random_state=0)
+    pipeline = make_pipeline(bhpm_sk.CountAggregator(["falls", "SECRET"]), last).fit(frame)
+    assert "SECRET" not in html_report(export(pipeline, frame, min_count=10))
 
 
 def test_a_pipelines_report_says_what_was_left_out_and_repeats_from_its_seed():

@@ -74,7 +74,9 @@ def test_chains(model, plot):
 def test_units(n):
     table = simulate_hospitals(n_hospitals=n, n_years=1, random_state=0)
     table["hospital"] = MATHEMATICS + table["hospital"]
-    model = GammaPoissonShrinkage(unit="hospital", random_state=0).fit(table)
+    model = GammaPoissonShrinkage(
+        unit="hospital", n_draws=80_000 if n < 9 else 4000, random_state=0
+    ).fit(table)
     assert_legible(plots.funnel(model))
     assert_legible(plots.caterpillar(model))
     limits = funnel_limits(model, table["exposure"] + 100)[:1]
