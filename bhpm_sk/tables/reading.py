@@ -76,11 +76,15 @@ def read_table(
 
 
 def _ends_in_total(table: pd.DataFrame) -> bool:
-    """Tell whether the last row says that it is the total, and some column agrees."""
-    if len(table) < 3 or not any(_TOTAL.fullmatch(str(cell)) for cell in table.iloc[-1]):
+    """Tell whether the last row alone says that it is the total, and some column agrees."""
+    labels = [
+        name for name in table if len(table) > 2 and _TOTAL.fullmatch(str(table[name].iloc[-1]))
+    ]
+    if not any((table[name] == table[name].iloc[-1]).sum() == 1 for name in labels):
         return False
     numbers = table.select_dtypes("number")
-    return bool(np.isclose(numbers[:-1].sum(), numbers.iloc[-1], rtol=1e-4).any())
+    last = numbers.iloc[-1]
+    return bool((np.isclose(numbers[:-1].sum(), last, rtol=1e-4) & (last != 0)).any())
 
 
 def _decode(data: bytes, encoding: str | None) -> str:

@@ -109,11 +109,12 @@ def test_integrating_a_pair(counts):
 
 
 def test_smoothing_agrees_with_arviz():
+    """With 2,500 draws, all versions of ArviZ round the length of the tail alike."""
     rng = np.random.default_rng(0)
-    log_likelihood = -0.5 * (np.linspace(0.2, 1.2, 12) * rng.normal(0.5, 1, (2, 1000, 12))) ** 2
+    log_likelihood = -0.5 * (np.linspace(0.2, 1.2, 12) * rng.normal(0.5, 1, (2, 1250, 12))) ** 2
     table = pd.DataFrame({"count": np.arange(12)})
-    data = GammaPoissonShrinkage(n_draws=2000, random_state=0).fit(table).to_arviz(table)
-    data["log_likelihood"]["count"].values = log_likelihood.reshape(4, 500, 12)
+    data = GammaPoissonShrinkage(n_draws=2500, random_state=0).fit(table).to_arviz(table)
+    data["log_likelihood"]["count"].values = log_likelihood.reshape(4, 625, 12)
     with warnings.catch_warnings(action="ignore"):
         expected = arviz.loo(data, pointwise=True, reff=1.0)
     pointwise, k = smoothed_loo(log_likelihood.reshape(-1, 12).T)

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 from pandas.testing import assert_frame_equal
 from scipy import sparse, stats
@@ -131,7 +132,7 @@ def test_doubling_exposure_doubles_the_prediction(model):
 
 
 def test_new_levels_and_times_are_drawn_from_their_population(model):
-    posterior = model.to_arviz()["posterior"].stack(sample=["chain", "draw"])
+    posterior = xr.Dataset(model.to_arviz()["posterior"].data_vars).stack(sample=["chain", "draw"])
     rows = TABLE[:1].loc[[0] * 6].assign(x=0, sex="F", exposure=1e9, site=[3, 3, 3, 3, 99, 99])
     rows["year"] = [2012, 2013, 2017, 2020, 2012, 2012]
     n = posterior.sizes["sample"]

@@ -126,3 +126,8 @@ def test_an_unreadable_file_says_why(read, content, message):
 def test_a_last_row_is_dropped_only_if_it_is_the_total(last, n_rows, tmp_path):
     (tmp_path / "t.csv").write_text(f"hospital,count\n1,3\n2,4\n{last}\n")
     assert len(read_table(tmp_path / "t.csv")) == n_rows
+
+
+def test_a_label_that_other_rows_have_marks_no_total(tmp_path):
+    (tmp_path / "t.csv").write_text("cluster,outcome,count\nall,a,1\nall,b,1\nall,c,2\n")
+    assert len(read_table(tmp_path / "t.csv")) == 3
