@@ -17,7 +17,7 @@ from bhpm_sk import HierarchicalPoissonRegressor, available_instruction_sets
 from bhpm_sk.mcmc._diagnostics import monte_carlo_error
 
 
-def compare(case: str, with_peer: bool) -> dict[str, object]:
+def compare(case: str, with_peer: bool, target_accept: float) -> dict[str, object]:
     """Return one case's figures."""
     table, parameters = load(case)
     row: dict[str, object] = {"case": case}
@@ -39,7 +39,10 @@ def compare(case: str, with_peer: bool) -> dict[str, object]:
     if with_peer:
         forms = [True, False] if "random_effects" in parameters else [True]
         models = (pymc_models.regression(table, parameters, centred) for centred in forms)
-        runs = [pymc_models.sample(m, names, 400 if case == "crossed" else 2000) for m in models]
+        runs = [
+            pymc_models.sample(m, names, 400 if case == "crossed" else 2000, target_accept)
+            for m in models
+        ]
         peer, theirs = max(runs, key=lambda run: run[0])
         error = np.hypot(monte_carlo_error(ours), monte_carlo_error(theirs))
         z = (ours.mean(axis=(0, 1)) - theirs.mean(axis=(0, 1))) / error
@@ -64,6 +67,7 @@ if __name__ == "__main__":
     parser.add_argument("--cases", nargs="*", choices=CASES, default=CASES)
     parser.add_argument("--scaling", action="store_true")
     parser.add_argument("--without-pymc", action="store_true")
+    parser.add_argument("--target-accept", type=float, default=0.8, help="the peer's")
     options = parser.parse_args()
     if options.scaling:
         sizes = [(10_000, 100), (100_000, 1000), (1_000_000, 1000), (1_000_000, 10_000)]
@@ -72,4 +76,7 @@ if __name__ == "__main__":
         with_peer = pymc_models.IS_INSTALLED and not options.without_pymc
         if not with_peer:
             print("PyMC with nutpie is absent or not wanted: timing bhpm_sk alone.")
-        show("Effective draws per CPU-second", [compare(c, with_peer) for c in options.cases])
+        show(
+            "Effective draws per CPU-second",
+            [compare(c, with_peer, options.target_accept) for c in options.cases],
+        )

@@ -112,7 +112,9 @@ def shrinkage(table: pd.DataFrame) -> Any:
     return model
 
 
-def sample(model: Any, names: list[str], n_draws: int) -> tuple[float, np.ndarray]:
+def sample(
+    model: Any, names: list[str], n_draws: int, target_accept: float = 0.8
+) -> tuple[float, np.ndarray]:
     """Return the better of two mass matrices' effective draws per CPU-second, and its draws.
 
     Compiling is not counted, and tuning only by the gradients that the kept draws took.
@@ -128,6 +130,7 @@ def sample(model: Any, names: list[str], n_draws: int) -> tuple[float, np.ndarra
                 draws=n_draws,
                 chains=4,
                 seed=1,
+                target_accept=target_accept,
                 progress_bar=False,
                 low_rank_modified_mass_matrix=low_rank,
             )

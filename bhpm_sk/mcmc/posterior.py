@@ -134,6 +134,8 @@ class Posterior:
             low, median, high = draw_statistics.quantiles(ordered, [0.16, 0.5, 0.84]).T
             interval = draw_statistics.highest_density_interval(ordered, prob)
             own = table["variable"] == variable.name
-            figures = [median, (high - low) / 2, median, *interval.T, median * table["mcse"][own]]
+            spread = (high - low) / 2
+            error = 1.25 * spread / np.sqrt(np.minimum(table["ess"][own], self.n_samples))
+            figures = [median, spread, median, *interval.T, error]
             table.loc[own, "mean":"mcse"] = np.column_stack(figures)
         return table
