@@ -19,7 +19,7 @@ from bhpm_sk.plots.fit import cell_means, residual_quantiles
 from bhpm_sk.plots.units import funnel_limits
 from bhpm_sk.records.aggregator import Aggregator
 from bhpm_sk.regression import HierarchicalPoissonRegressor
-from bhpm_sk.regression.terms import Factor
+from bhpm_sk.regression.terms import Factor, Term
 from bhpm_sk.tables import validation
 from bhpm_sk.tables.labels import sum_by
 from bhpm_sk.tables.positions import find, require
@@ -177,6 +177,11 @@ def shown_columns(fitted: Fitted, show: Sequence[Hashable]) -> list[Hashable]:
     ]
 
 
+def hidden_effects(terms: Sequence[Term], shown: Sequence[Hashable]) -> list[str]:
+    """Name the random effects whose levels may not be written, since they could be patients."""
+    return [t.variable for t in terms if isinstance(t, Factor) and not set(t.columns) <= set(shown)]
+
+
 def _least_by(codes: Any, behind: Array, are_patients: bool, size: int = 0) -> Array:
     """Return a number that each code's rows surely reach: one patient may be in several rows."""
     if not are_patients:
@@ -251,17 +256,13 @@ def _coefficients(fitted: Fitted, behind: Array, shown: list[Hashable]) -> dict[
         reference = least(1 * has_none, 2)[1]
         for name in ("intercept", "coef"):
             by_variable[name] = np.minimum(by_variable.get(name, total), reference)
-    hidden = []
     for own_rows in rows.terms:
-        term = own_rows.term
-        by_variable[term.variable] = least(own_rows.codes, len(term.levels))
-        if isinstance(term, Factor) and not set(term.columns) <= set(shown):
-            hidden.append(term.variable)
+        by_variable[own_rows.term.variable] = least(own_rows.codes, len(own_rows.term.levels))
 
     table = fitted.model.summary().filter(_TERM_COLUMNS).assign(least=total)
     for name, values in by_variable.items():
         table.loc[table["variable"] == name, "least"] = values
-    return {"coefficients": table[~table["variable"].isin(hidden)]}
+    return {"coefficients": table[~table["variable"].isin(hidden_effects(model.terms, shown))]}
 
 
 def _left_out(model: Any, fitted: Fitted) -> dict[str, pd.DataFrame]:

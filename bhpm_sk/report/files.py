@@ -12,8 +12,7 @@ from numpy.typing import ArrayLike
 
 from bhpm_sk.checks.fitted import join
 from bhpm_sk.mcmc.export import posterior_dataset
-from bhpm_sk.regression.terms import Factor
-from bhpm_sk.report.disclosure import Export, export, shown_columns
+from bhpm_sk.report.disclosure import Export, export, hidden_effects, shown_columns
 from bhpm_sk.report.page import html_report
 from bhpm_sk.tables.grid import FORMULA
 
@@ -98,9 +97,9 @@ def write_results(
 
 def _write_draws(model: Any, X: Any, y: Any, show: Sequence[Hashable], path: Path) -> None:
     fitted = join(model, X, y)
-    last, shown = fitted.model, set(shown_columns(fitted, show))
+    last, shown = fitted.model, shown_columns(fitted, show)
     terms = getattr(getattr(last, "_model", None), "terms", [])
-    hidden = [t.variable for t in terms if isinstance(t, Factor) and not set(t.columns) <= shown]
+    hidden = hidden_effects(terms, shown)
     hidden += ["lambda"] * (getattr(last, "_columns", [None])[0] not in shown)
     draws = posterior_dataset(last._posterior, last._determined_by, hidden)
     draws.to_netcdf(path, group="posterior", engine="h5netcdf")
