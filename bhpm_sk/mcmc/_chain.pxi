@@ -43,6 +43,7 @@ cdef class Context:
 
     cdef Random random
     cdef double tuning_rate  # zero after warm-up, when no move may adapt
+    cdef bint has_started  # false in the first sweep, when some variables have no value yet
     cdef object generator
 
     def __init__(self, seed):
@@ -94,6 +95,11 @@ cdef class Chain:
     cdef void sweep(self) noexcept nogil:
         """Update every variable once."""
 
+    cdef inline void advance(self) noexcept nogil:
+        self.sweep()
+        self.n_sweeps += 1
+        self.context.has_started = True
+
     def refresh(self):
         """Take note of a `state` that was set from outside."""
         self.prepare()
@@ -111,8 +117,7 @@ cdef class Chain:
                 if self.cancelled:
                     break
                 self.context.tuning_rate = 2 / sqrt(self.n_sweeps + 10.)
-                self.sweep()
-                self.n_sweeps += 1
+                self.advance()
             self.context.tuning_rate = 0
 
     def sample(
@@ -135,8 +140,7 @@ cdef class Chain:
             for sweep in range(first, stop):
                 if self.cancelled:
                     break
-                self.sweep()
-                self.n_sweeps += 1
+                self.advance()
                 row = sweep // batch_size
                 for i in range(origin.shape[0]):
                     deviation = self.values[i] - origin[i]

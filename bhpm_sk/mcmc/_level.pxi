@@ -43,7 +43,7 @@ cdef class Level:
     cdef double[::1] evidence_precision, evidence_pull
     cdef double[::1] count, expected
 
-    cdef double[::1] change, scratch, more_scratch
+    cdef double[::1] score, change, scratch, more_scratch
     cdef double[::1] variance_sum, variance_count, variance_step
 
     def __init__(self, Chain chain, value, double mean, double variance):
@@ -53,8 +53,8 @@ cdef class Level:
         (
             self.included, self.mean, self.precision, self.crossed_mean,
             self.evidence_precision, self.evidence_pull, self.count, self.expected,
-            self.change, self.scratch, self.more_scratch,
-        ) = workspace(11, self.size)
+            self.score, self.change, self.scratch, self.more_scratch,
+        ) = workspace(12, self.size)
         self.included[:] = 1
         self.mean[:] = mean
         self.precision[:] = 1 / variance
@@ -115,6 +115,7 @@ cdef class Level:
         """Draw the levels above with this one integrated out, and then this one."""
         cdef Py_ssize_t i
         cdef double share, variance
+        self.overrelax_scores()
         if self.by_variance is not None and self.size >= self.many * self.variance.shape[0]:
             self.move_variances_given_evidence()
         if self.parent is not None:
@@ -124,14 +125,35 @@ cdef class Level:
                 self.more_scratch[i] = share * self.evidence_pull[i]
             self.draw_means(&self.scratch[0], &self.more_scratch[0])
         for i in range(self.size):
-            self.scratch[i] = draw_normal(&self.context.random)
-        for i in range(self.size):
             variance = 1 / (self.precision[i] + self.evidence_precision[i])
             self.value[i] = (
                 variance * (self.precision[i] * self.mean[i] + self.evidence_pull[i])
-                + sqrt(variance) * self.scratch[i]
+                + sqrt(variance) * self.score[i]
             )
         self.draw_variances()
+
+    cdef void overrelax_scores(self) noexcept nogil:
+        """Draw where each value will lie in its conditional: rather opposite where it lies now.
+
+        The members lag behind their mean, and overshooting makes up for it (Adler 1981).
+        A score is standard normal whatever the levels above are, so they may move meanwhile.
+        """
+        cdef Py_ssize_t i
+        cdef double precision, excess, overshoot
+        for i in range(self.size):
+            self.score[i] = draw_normal(&self.context.random)
+        for i in range(self.size if self.context.has_started else 0):
+            precision = self.precision[i] + self.evidence_precision[i]
+            excess = (
+                self.precision[i] * (self.value[i] - self.mean[i])
+                + self.evidence_precision[i] * self.value[i] - self.evidence_pull[i]
+            )
+            # No further, or variances and thinned draws would suffer.
+            overshoot = 0.6 * self.evidence_precision[i] / precision
+            self.score[i] = (
+                sqrt(1 - overshoot * overshoot) * self.score[i]
+                - overshoot * excess / sqrt(precision)
+            )
 
     cdef void move_variances_given_evidence(self) noexcept nogil:
         """Step with this level integrated out, since its many members would pin a variance."""
