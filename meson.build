@@ -24,6 +24,7 @@ add_project_arguments(
     '-fno-trapping-math',
     '-ffp-contract=fast',
     '-fno-tree-loop-distribute-patterns',  # a short copy is faster as a loop than as memcpy
+    '--param=inline-unit-growth=400',  # a call to exp or log would keep its loop scalar
     '--param=vect-max-version-for-alias-checks=40',
   ),
   language: 'c',

@@ -9,7 +9,15 @@ the posterior exact. Work goes in blocks that stay in the fastest cache.
 from libc.math cimport fabs, sqrtf
 
 from bhpm_sk.mcmc._random cimport Random, fill_uniform
-from bhpm_sk.mcmc._vector_math cimport clip, exp, log, log_upper_bound, rough_exp
+from bhpm_sk.mcmc._vector_math cimport (
+    clip,
+    exp,
+    log,
+    log_upper_bound,
+    rough_exp,
+    rough_log_near_one,
+    split,
+)
 
 
 cdef enum:
@@ -55,8 +63,8 @@ cdef inline void load(
 ) noexcept nogil:
     """Copy into a block, padded to whole vectors so that no loop has a scalar tail."""
     cdef Py_ssize_t i, last = whole_vectors(size) - LANES
-    for i in range(LANES):
-        block.count[last + i] = block.exposure[last + i] = block.precision[last + i] = 1
+    for i in range(LANES):  # with cells whose mode is quickly found
+        block.count[last + i] = block.exposure[last + i] = block.precision[last + i] = 100
         block.mean[last + i] = block.value[last + i] = 0
     for i in range(size):
         block.count[i] = source.count[start + i]
@@ -69,19 +77,24 @@ cdef inline void load(
 cdef inline void find_modes(
     Block* block, const double* prior_mean, const double* prior_precision, Py_ssize_t size
 ) noexcept nogil:
-    """Two Newton steps, from a start that is never far above the mode."""
+    """One or two Newton steps, from a start that is never far above the mode."""
     cdef double crude[BLOCK]
     cdef float offset[BLOCK]
     cdef float mean[BLOCK]
     cdef float precision[BLOCK]
     cdef float events[BLOCK]
     cdef float half = 0.5, one = 1, zero = 0, pull, ratio, gradient, bound, t
+    cdef double exponent
+    cdef int is_far
     cdef Py_ssize_t i, _step
 
     # Measured from the crude log rate, single precision is enough for any count.
     for i in range(size):
-        crude[i] = log((block.count[i] + 0.5) / clip(block.exposure[i], 1e-100, 1e100))
+        offset[i] = <float>split(
+            (block.count[i] + 0.5) / clip(block.exposure[i], 1e-100, 1e100), &exponent)
+        crude[i] = exponent * 0.6931471805599453
     for i in range(size):
+        crude[i] += rough_log_near_one(offset[i])
         mean[i] = <float>(prior_mean[i] - crude[i])
         precision[i] = <float>prior_precision[i]
         events[i] = <float>block.count[i] + half
@@ -93,11 +106,17 @@ cdef inline void find_modes(
         bound = log_upper_bound(one + (pull if pull > zero else zero) / events[i])
         offset[i] = t if t < bound else bound
     for _step in range(2):
+        is_far = 0
         for i in range(size):
             ratio = rough_exp(offset[i])
             gradient = events[i] * (one - ratio) - half - precision[i] * (offset[i] - mean[i])
             block.information[i] = events[i] * ratio
-            offset[i] += gradient / (block.information[i] + precision[i])
+            t = gradient / (block.information[i] + precision[i])
+            offset[i] += t
+            # How far the curvature is off, and in standard deviations, the next step.
+            is_far |= t * t * (one + gradient * t) > <float>0.05
+        if not is_far:
+            break
     for i in range(size):
         block.mode[i] = crude[i] + offset[i]
 

@@ -23,14 +23,19 @@ cdef class Grouping:
     cdef void sum(
         self, const double* first, const double* second, double* first_out, double* second_out
     ) noexcept nogil:
-        """Add up two arrays at once, which takes no longer than one."""
-        cdef Py_ssize_t run, i
+        """Add up two arrays at once, which takes little longer than one."""
+        cdef Py_ssize_t run, i, stop
         cdef double first_total, second_total
         for i in range(self.n_groups):
             first_out[i] = second_out[i] = 0
         for run in range(self.n_runs):
             first_total = second_total = 0
-            for i in range(self.start[run], self.start[run + 1]):
+            i, stop = self.start[run], self.start[run + 1]
+            while i + 4 <= stop:  # in fours, so that few additions wait for the one before
+                first_total += (first[i] + first[i + 2]) + (first[i + 1] + first[i + 3])
+                second_total += (second[i] + second[i + 2]) + (second[i + 1] + second[i + 3])
+                i += 4
+            for i in range(i, stop):
                 first_total += first[i]
                 second_total += second[i]
             first_out[self.group[run]] += first_total

@@ -33,21 +33,27 @@ cdef inline double exp(double x) noexcept nogil:
     # r = x - k log 2, with log 2 in two parts so that the first product is exact.
     cdef double r = x - k * 0.693145751953125 - k * 1.4286068203094173e-06
     cdef double r2 = r * r
-    # The Taylor series as two half-length chains, which the CPU runs side by side.
-    cdef double even = 1 / 2. + r2 * (1 / 24. + r2 * (1 / 720. + r2 * (
-        1 / 40320. + r2 * (1 / 3628800. + r2 * (1 / 479001600.)))))
-    cdef double odd = 1 + r2 * (1 / 6. + r2 * (1 / 120. + r2 * (
-        1 / 5040. + r2 * (1 / 362880. + r2 * (1 / 39916800.)))))
-    return from_bits(to_bits(1 + r * (odd + r * even)) + (to_bits(rounded) << 52))
+    cdef double r4 = r2 * r2
+    # The Taylor series from r^2 on, in short chains that the CPU runs side by side.
+    cdef double low = (1 / 2. + r * (1 / 6.)) + r2 * (1 / 24. + r * (1 / 120.))
+    cdef double middle = (1 / 720. + r * (1 / 5040.)) + r2 * (1 / 40320. + r * (1 / 362880.))
+    cdef double high = (1 / 3628800. + r * (1 / 39916800.)) + r2 * (1 / 479001600.)
+    cdef double series = (1 + r) + r2 * (low + r4 * (middle + r4 * high))
+    return from_bits(to_bits(series) + (to_bits(rounded) << 52))
+
+
+cdef inline double split(double x, double* exponent) noexcept nogil:
+    """Return m, between sqrt(1/2) and sqrt(2), such that x = m * 2^exponent."""
+    cdef uint64_t sqrt_half = 0x3FE6A09E667F3BCDULL
+    cdef uint64_t bits = to_bits(x) + (0x3FF0000000000000ULL - sqrt_half)
+    exponent[0] = from_bits((bits >> 52) | 0x4330000000000000ULL) - 4503599627371519.0
+    return from_bits((bits & 0x000FFFFFFFFFFFFFULL) + sqrt_half)
 
 
 cdef inline double log(double x) noexcept nogil:
     """Natural logarithm, to double precision, of a positive normal number."""
-    # Split x into 2^k * m, with m between sqrt(1/2) and sqrt(2).
-    cdef uint64_t sqrt_half = 0x3FE6A09E667F3BCDULL
-    cdef uint64_t bits = to_bits(x) + (0x3FF0000000000000ULL - sqrt_half)
-    cdef double k = from_bits((bits >> 52) | 0x4330000000000000ULL) - 4503599627371519.0
-    cdef double m = from_bits((bits & 0x000FFFFFFFFFFFFFULL) + sqrt_half)
+    cdef double k
+    cdef double m = split(x, &k)
     # log m = 2 artanh s
     cdef double s = (m - 1) / (m + 1)
     cdef double s2 = s * s
@@ -143,6 +149,14 @@ cdef inline float rough_exp(float x) noexcept nogil:
     bits += exponent << 23
     memcpy(&result, &bits, sizeof(bits))
     return result
+
+
+cdef inline float rough_log_near_one(float m) noexcept nogil:
+    """log m, with an error of 1e-7, for an m from `split`."""
+    cdef float one = 1, two = 2
+    cdef float s = (m - one) / (m + one)
+    cdef float s2 = s * s
+    return s * ((two + s2 * <float>(2 / 3.)) + s2 * s2 * (<float>(2 / 5.) + s2 * <float>(2 / 7.)))
 
 
 cdef inline float log_upper_bound(float x) noexcept nogil:
