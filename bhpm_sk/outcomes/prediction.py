@@ -121,13 +121,30 @@ class OutcomeRows(Rows):
     def log_likelihood(self, rows: NDArray[np.intp], counts: Draws, exposure: Draws) -> Draws:
         """Return log probabilities by row and sample, with a new cell's rate integrated out."""
         new = self._population.take(rows).members("gamma") < 0
+        if not new.any():
+            return super().log_likelihood(rows, counts, exposure)
         result = np.empty((len(rows), self.n_samples))
         result[~new] = super().log_likelihood(rows[~new], counts[~new], exposure[~new])
-        if new.any():
-            priors = self._own_priors(self._population.take(rows[new]), self._arm[rows[new]] > 0)
-            result[new] = priors.log_marginal(
-                counts[new], exposure[new], priors.gamma_mean, priors.gamma_variance
-            )
+        priors = self._own_priors(self._population.take(rows[new]), self._arm[rows[new]] > 0)
+        result[new] = priors.log_marginal(
+            counts[new], exposure[new], priors.gamma_mean, priors.gamma_variance
+        )
+        return result
+
+    def predictive_log_likelihood(
+        self, rows: NDArray[np.intp], counts: Draws, exposure: Draws
+    ) -> Draws:
+        """Also integrate out the effect in a cell that had no exposure: few draws would fit."""
+        pair, arm = self._population.take(rows).members("gamma"), self._arm[rows]
+        empty = (pair >= 0) & (arm > 0) & (self._cells.exposure[arm, pair] == 0)
+        if not empty.any():
+            return self.log_likelihood(rows, counts, exposure)
+        result = np.empty((len(rows), self.n_samples))
+        result[~empty] = self.log_likelihood(rows[~empty], counts[~empty], exposure[~empty])
+        population = self._population.take(rows[empty])
+        priors = self._own_priors(population, arm[empty] > 0)
+        gamma = population.normal(self._model.gamma)
+        result[empty] = priors.log_marginal(counts[empty], exposure[empty], gamma, 0 * gamma)
         return result
 
     def held_out_log_likelihood(self, rows: NDArray[np.intp], counts: Draws) -> Draws:
@@ -145,9 +162,8 @@ class OutcomeRows(Rows):
                 population, codes={**population.codes, "treatment": np.arange(n_arms) - 1}
             )
             priors = self._own_priors(population, np.arange(n_arms) > 0)
-            result[members] = priors.given_other_arms(cells.count[:, own], cells.exposure[:, own])[
-                arm[members]
-            ]
+            by_arm = priors.given_other_arms(cells.count[:, own], cells.exposure[:, own])
+            result[members] = by_arm[arm[members]]
         return result
 
     def related(self) -> NDArray[np.intp]:

@@ -68,7 +68,7 @@ CASES = {
 @pytest.mark.parametrize("case", CASES)
 def test_against_refits(case):
     estimator, table = CASES[case]
-    result = loo(clone(estimator).fit(table), table, n_draws=4000)
+    result = loo(clone(estimator).fit(table), table, n_draws=16_000)
     assert result.n_unreliable < len(table) / 5
     rows = np.flatnonzero(result.pareto_k < 0.7)[:: len(table) // 7]
     exact = [

@@ -113,3 +113,18 @@ def test_a_new_treatment_is_an_error_that_names_it(model):
 def test_an_outcome_cannot_change_group(model):
     with pytest.raises(ValueError, match="'outcome_01' in another group"):
         model.predict(TABLE.assign(outcome_group="group_2"))
+
+
+def test_a_large_count_in_a_cell_without_exposure_is_not_left_to_lucky_draws():
+    cell = TABLE.tail(1).assign(count=10**8, exposure=lambda row: 1e7 * row["exposure"])
+    model = BayesianHierarchicalPoisson(point_mass=False, random_state=0).fit(TABLE[:-1])
+    draws = model.to_arviz()["posterior"].isel(
+        treatment=-1, cluster=-1, outcome=-1, outcome_group=-1
+    )
+    # So many events fix the log rate, and so have its prior density over their number.
+    density = stats.norm.pdf(
+        np.log(1e8 / cell["exposure"].item()),
+        draws["gamma"] + draws["mu_theta"],
+        np.sqrt(draws["sigma2_theta"]),
+    )
+    assert_allclose(model.log_predictive(cell), np.log(density.mean() / 1e8), atol=1e-3)
