@@ -13,13 +13,14 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from bhpm_sk.mcmc import classical, draw_statistics, export
-from bhpm_sk.mcmc.posterior import Posterior, map_chunks
+from bhpm_sk.mcmc.posterior import Posterior
 from bhpm_sk.parameters import Seed, check_choice, check_integer, check_size, seed_sequence
-from bhpm_sk.predictive import CountLaw, Rows, poisson_log_pmf
+from bhpm_sk.predictive import Rows, poisson_log_pmf
 from bhpm_sk.tables import validation
 from bhpm_sk.tables.frames import Table, is_table
-from bhpm_sk.tables.labels import sum_by
+from bhpm_sk.tables.labels import alike, sum_by
 from bhpm_sk.tables.positions import as_frame
+from bhpm_sk.threads import map_chunks
 
 
 class CountEstimator(RegressorMixin, BaseEstimator, ABC):
@@ -79,7 +80,7 @@ class CountEstimator(RegressorMixin, BaseEstimator, ABC):
         ndarray of shape (n_rows,)
         """
         rows = self._fitted_rows(X)
-        _, examples, cell = np.unique(rows.cell, return_index=True, return_inverse=True)
+        cell, examples = alike([rows.cell], len(rows))
         rates = np.empty(len(examples))
 
         def fill(some: slice) -> None:
@@ -110,8 +111,8 @@ class CountEstimator(RegressorMixin, BaseEstimator, ABC):
         draw_statistics.check_prob(prob)
         check_choice("kind", kind, ["count", "mean"])
         rows = self._fitted_rows(X)
-        examples, copies = _distinct(rows.cell, rows.exposure)
-        levels = [(1 - prob) / 2, (1 + prob) / 2]
+        copies, examples = alike([rows.cell, rows.exposure], len(rows))
+        levels = np.array([1 - prob, 1 + prob]) / 2
         limits = np.empty((len(examples), 2))
 
         def fill(chunk: slice) -> None:
@@ -119,21 +120,12 @@ class CountEstimator(RegressorMixin, BaseEstimator, ABC):
             if kind == "mean":
                 limits[chunk] = draw_statistics.quantiles(np.sort(law.mean()), levels)
             else:
-                positions = np.ceil(np.multiply(levels, rows.n_samples)).astype(int) - 1
-                limits[chunk] = np.sort(self._sample_rows_alike(law))[:, positions]
+                counts = law.sample(np.random.default_rng(self._prediction_seed), rows_alike=True)
+                counts.sort()
+                limits[chunk] = counts[:, np.ceil(levels * rows.n_samples).astype(int) - 1]
 
         map_chunks(fill, len(examples), rows.n_samples, self.n_jobs)
         return limits[copies]
-
-    def _sample_rows_alike(self, law: CountLaw) -> NDArray[np.int64]:
-        """Give every row the same random numbers, so that none depends on the others."""
-        rng = np.random.default_rng(self._prediction_seed)
-        start = rng.bit_generator.state
-        counts = np.empty(law.log_rate.shape, dtype=np.int64)
-        for row in range(len(counts)):
-            rng.bit_generator.state = start
-            counts[row] = law.take(slice(row, row + 1), slice(None)).sample(rng)
-        return counts
 
     def sample_predictive(
         self, X: Table, *, n_draws: int = 1000, random_state: Seed = None
@@ -169,13 +161,11 @@ class CountEstimator(RegressorMixin, BaseEstimator, ABC):
         check_size("The draws", (n_draws, len(rows)), "Ask for fewer.")
         rng = np.random.default_rng(seed_sequence(random_state))
         samples, seed = np.resize(rng.permutation(rows.n_samples), n_draws), rng.integers(2**63)
-        counts, exposure = (
-            np.empty((n_draws, len(selected)), np.int64),
-            rows.exposure[selected] * factor,
-        )
+        exposure = rows.exposure[selected] * factor
+        counts = np.empty((n_draws, len(selected)), np.int64)
 
         def fill(some: slice) -> None:
-            law = rows.law(selected[some], exposure[some]).take(slice(None), samples)
+            law = rows.law(selected[some], exposure[some]).take(samples)
             counts[:, some] = law.sample(np.random.default_rng([seed, some.start])).T
 
         map_chunks(fill, len(selected), max(rows.n_samples, n_draws), self.n_jobs)
@@ -205,14 +195,15 @@ class CountEstimator(RegressorMixin, BaseEstimator, ABC):
         counts: NDArray[np.float64],
         exposure: NDArray[np.float64],
     ) -> NDArray[np.float64]:
-        first, copies = _distinct(rows.cell[selected], exposure, counts)
+        copies, first = alike([rows.cell[selected], exposure, counts], len(selected))
         result = np.empty(len(first))
 
         def fill(some: slice) -> None:
             own = first[some]
             log_pmf = rows.predictive_log_likelihood(selected[own], counts[own], exposure[own])
             peak = log_pmf.max(axis=1)
-            result[some] = peak + np.log(np.exp(log_pmf - peak[:, None]).mean(axis=1))
+            log_pmf -= peak[:, None]
+            result[some] = peak + np.log(np.exp(log_pmf, out=log_pmf).mean(axis=1))
 
         map_chunks(fill, len(first), rows.n_samples, self.n_jobs)
         return result[copies]
@@ -242,7 +233,9 @@ class CountEstimator(RegressorMixin, BaseEstimator, ABC):
         """
         rows = self._fitted_rows(X)
         weights = _weights(sample_weight, len(rows))
-        examples, cell = _distinct(rows.cell if rows.add_up else np.arange(len(rows)), weights)
+        cell, examples = alike(
+            [rows.cell if rows.add_up else np.arange(len(rows)), weights], len(rows)
+        )
         counts = sum_by(cell, rows.counts(y))
         exposure = sum_by(cell, rows.exposure)
         gains = self._log_predictive(rows, examples, counts, exposure)
@@ -298,10 +291,8 @@ class CountEstimator(RegressorMixin, BaseEstimator, ABC):
         log_likelihood, replicates = np.empty(shape), np.empty(shape, dtype=np.int64)
 
         def fill(some: slice) -> None:
-            own, rng = (
-                np.arange(some.start, some.stop),
-                np.random.default_rng([self._prediction_seed, some.start]),
-            )
+            own = np.arange(some.start, some.stop)
+            rng = np.random.default_rng([self._prediction_seed, some.start])
             log_likelihood[some] = rows.log_likelihood(own, counts[some], rows.exposure[some])
             replicates[some] = rows.law(own, rows.exposure[some]).sample(rng)
 
@@ -379,16 +370,6 @@ class ChainEstimator(CountEstimator):
             for end, function in (("best", "min"), ("worst", "max"))
         }
         return table.groupby("variable", sort=False).agg(parameters=("geweke", "size"), **ends)
-
-
-def _distinct(*columns: NDArray[Any]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """Return one row for each combination of values, and each row's position among those."""
-    order = np.lexsort(columns[::-1])
-    is_new = np.ones(len(order), dtype=bool)
-    is_new[1:] = np.any([np.diff(column[order]) != 0 for column in columns], axis=0)
-    position = np.empty_like(order)
-    position[order] = np.cumsum(is_new) - 1
-    return order[is_new], position
 
 
 def _weights(sample_weight: ArrayLike | None, n_rows: int) -> NDArray[np.float64]:

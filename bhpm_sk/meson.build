@@ -1,5 +1,6 @@
 py.install_sources(
-  '__init__.py', 'base.py', 'cli.py', 'commands.py', 'parameters.py', 'predictive.py', 'py.typed',
+  '__init__.py', 'base.py', 'cli.py', 'commands.py', 'parameters.py', 'predictive.py',
+  'threads.py', 'py.typed',
   subdir: 'bhpm_sk',
 )
 
@@ -9,7 +10,7 @@ compiled_once = {
   'records': ['_arrange', '_sweep'],
 }
 compiled_per_instruction_set = {
-  'mcmc': ['_kernels'],
+  'mcmc': ['_kernels', '_variates'],
   'outcomes': ['_sampler'],
   'regression': ['_regression'],
   'shrinkage': ['_marginal'],

@@ -1,12 +1,10 @@
 """Checking and resolving the parameters that users pass."""
 
-import os
 from collections.abc import Hashable, Sequence
 from numbers import Integral, Real
 from typing import TypeAlias, TypeVar
 
 import numpy as np
-from joblib import cpu_count
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 
@@ -42,17 +40,6 @@ def check_choice(name: str, value: object, choices: Sequence[object]) -> None:
     """Refuse a parameter that is not one of `choices`."""
     if not isinstance(value, Hashable) or value not in choices:
         raise ValueError(f"{name} must be one of {list(choices)}; got {value!r}.")
-
-
-def count_threads(n_jobs: int | None) -> int:
-    """Resolve `n_jobs` for threads of our own, whatever backend joblib has."""
-    if n_jobs is not None and (not isinstance(n_jobs, Integral) or not n_jobs):
-        raise ValueError(f"n_jobs must be None or a non-zero integer; got {n_jobs!r}.")
-    if n_jobs is None or n_jobs > 0:
-        return n_jobs or 1
-    # joblib and Dask tell each of their workers its share of the cores in this way.
-    share = os.environ.get("OMP_NUM_THREADS", "")
-    return max((int(share) if share.isdigit() else cpu_count()) + 1 + n_jobs, 1)
 
 
 def check_priors(priors: object, kind: type[Priors]) -> Priors:

@@ -11,9 +11,8 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.special import gammaln, xlogy
 
 from bhpm_sk.mcmc.instruction_sets import load_build
+from bhpm_sk.mcmc.variates import draw_gammas, draw_poissons
 from bhpm_sk.tables import validation
-
-_LARGEST_POISSON_MEAN = 1e18  # NumPy draws 64-bit integers
 
 
 def poisson_log_pmf(counts: ArrayLike, mean: ArrayLike) -> NDArray[np.float64]:
@@ -35,20 +34,18 @@ class CountLaw:
     dispersion: NDArray[np.float64] | None = None
     zero_prob: NDArray[np.float64] | None = None
 
-    def take(self, rows: slice | NDArray[np.intp], samples: slice | NDArray[np.intp]) -> Self:
-        """Select rows and samples."""
+    def take(self, samples: NDArray[np.intp]) -> Self:
+        """Select samples."""
 
         def part(values: NDArray[np.float64] | None) -> Any:
-            if values is None:
-                return None
-            values = values[rows] if len(values) > 1 else values
-            return values[:, samples] if values.shape[1] > 1 else values
+            return values if values is None or values.shape[1] == 1 else values.take(samples, 1)
 
         return type(self)(*map(part, vars(self).values()))
 
     def mean_at_risk(self) -> NDArray[np.float64]:
         """Return the expected counts of rows that are not structural zeros."""
-        return self.exposure * np.exp(self.log_rate.clip(max=600))
+        rate = np.minimum(self.log_rate, 600)
+        return self.exposure * np.exp(rate, out=rate)
 
     def mean(self) -> NDArray[np.float64]:
         """Return the expected counts."""
@@ -83,14 +80,19 @@ class CountLaw:
             log_pmf[is_zero] = np.log(zero_prob[is_zero] + np.exp(log_pmf[is_zero]))
         return log_pmf
 
-    def sample(self, rng: np.random.Generator) -> NDArray[np.int64]:
-        """Draw one count for each row and sample."""
+    def sample(self, rng: np.random.Generator, *, rows_alike: bool = False) -> NDArray[np.int64]:
+        """Draw one count for each row and sample.
+
+        If `rows_alike`, all rows get the same random numbers, so that none depends on the others.
+        """
         mean = self.mean_at_risk()
+        shape = mean[: 1 if rows_alike else None].shape
         if self.dispersion is not None:
-            mean = mean * rng.standard_gamma(self.dispersion, mean.shape) / self.dispersion
+            noise = draw_gammas(np.broadcast_to(self.dispersion, shape), int(rng.integers(2**63)))
+            mean *= noise / self.dispersion
         if self.zero_prob is not None:
-            mean = mean * (rng.random(mean.shape) >= self.zero_prob)
-        return rng.poisson(mean.clip(max=_LARGEST_POISSON_MEAN))
+            mean *= rng.random(shape) >= self.zero_prob
+        return draw_poissons(mean, rng, rows_alike=rows_alike)
 
 
 def log_rising(counts: NDArray[np.float64], shape: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -116,6 +118,7 @@ class Rows(ABC):
     """
 
     add_up: ClassVar[bool] = True
+    allow_fractions: ClassVar[bool] = False
     frame: pd.DataFrame
     count_column: Hashable | None
     exposure_column: Hashable | None
@@ -130,7 +133,7 @@ class Rows(ABC):
         """Return the validated counts: `y`, or else the table's own."""
         column = validation.counts_of(self.frame, y, self.count_column)
         counts = validation.as_counts(
-            column, allow_missing=allow_missing, allow_fractions=not self.add_up
+            column, allow_missing=allow_missing, allow_fractions=self.allow_fractions
         )
         validation.refuse_events_without_exposure(counts, self.exposure, self.exposure_column)
         return counts

@@ -12,8 +12,8 @@ from scipy import optimize, special
 
 from bhpm_sk.checks.fitted import Array, Fitted, join
 from bhpm_sk.checks.smoothing import smoothed_loo
-from bhpm_sk.mcmc.posterior import map_chunks
 from bhpm_sk.parameters import check_integer
+from bhpm_sk.threads import map_chunks
 
 RELIABLE_K = 0.7
 

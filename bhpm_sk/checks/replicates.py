@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from scipy import sparse, special
 
 from bhpm_sk.checks.fitted import Array, Fitted
-from bhpm_sk.mcmc.posterior import map_chunks
 from bhpm_sk.predictive import CountLaw, Rows
 from bhpm_sk.tables.labels import Labels, encode
 from bhpm_sk.tables.positions import find, require
+from bhpm_sk.threads import map_chunks
 
 Statistics = Mapping[str, Callable[[Array], float]]
 LARGEST_TALLIED_COUNT = 60

@@ -34,6 +34,24 @@ cdef inline int seed_random(Random* random, object generator) except -1:
     return 0
 
 
+cdef inline uint64_t scramble(uint64_t x) noexcept nogil:
+    """The output function of SplitMix64 (Steele, Lea and Flood 2014)."""
+    x = (x ^ (x >> 30)) * 0xBF58476D1CE4E5B9ULL
+    x = (x ^ (x >> 27)) * 0x94D049BB133111EBULL
+    return x ^ (x >> 31)
+
+
+cdef inline void seed_streams(Random* random, uint64_t seed, uint64_t own) noexcept nogil:
+    """Seed the bulk streams alone, quickly enough to do so for every row of a table."""
+    cdef uint64_t lane, step = 0x9E3779B97F4A7C15ULL
+    seed = scramble(scramble(seed) ^ own)
+    for lane in range(STREAMS):
+        random.a[lane] = scramble(seed + (3 * lane + 1) * step)
+        random.b[lane] = scramble(seed + (3 * lane + 2) * step)
+        random.c[lane] = scramble(seed + (3 * lane + 3) * step)
+    random.counter = 1
+
+
 cdef inline Py_ssize_t whole_rounds(Py_ssize_t size) noexcept nogil:
     return (size + STREAMS - 1) // STREAMS * STREAMS
 

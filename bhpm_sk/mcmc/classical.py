@@ -6,7 +6,8 @@ from numpy.typing import NDArray
 from scipy.special import fdtri
 
 from bhpm_sk.mcmc._diagnostics import monte_carlo_error
-from bhpm_sk.mcmc.posterior import Posterior, chunks
+from bhpm_sk.mcmc.posterior import Posterior
+from bhpm_sk.threads import chunks
 
 Array = NDArray[np.float64]
 

@@ -102,7 +102,7 @@ def sample(
         trace = new_trace()
         while True:
             runner.extend(trace, min(length, longest))
-            progress = _Progress(trace.estimates(), layout)
+            progress = _Progress(trace.estimates(settings.n_jobs), layout)
             n_warmup = chains[0].n_sweeps - trace.n_sweeps
             autocorrelation_time = len(chains) * trace.n_sweeps / max(progress.min_ess, 1)
             needed = _WARMUP_IN_AUTOCORRELATION_TIMES * autocorrelation_time

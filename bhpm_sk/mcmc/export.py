@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bhpm_sk.mcmc.posterior import Posterior, chunks
+from bhpm_sk.mcmc.posterior import Posterior
 from bhpm_sk.parameters import check_size
+from bhpm_sk.threads import chunks
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -1,5 +1,6 @@
 """Choosing among the builds of a kernel."""
 
+from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
 from types import ModuleType
@@ -36,6 +37,7 @@ def choose_instruction_set(requested: str) -> str:
     return requested
 
 
+@cache
 def load_build(module: str, instruction_set: str = "auto") -> ModuleType:
     """Import one build of a module that is compiled per instruction set."""
     return import_module(f"{module}_{choose_instruction_set(instruction_set)}")

@@ -1,44 +1,19 @@
 """The result of sampling, and its labelled views."""
 
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
-from typing import Self, TypeVar
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
-from threadpoolctl import ThreadpoolController
 
 from bhpm_sk.mcmc import draw_statistics
 from bhpm_sk.mcmc.layout import Layout
 from bhpm_sk.mcmc.trace import Estimates
-from bhpm_sk.parameters import count_threads
+from bhpm_sk.threads import map_chunks
 
-Result = TypeVar("Result")
-_VALUES_PER_CHUNK = 250_000
 _MOST_TO_TRANSPOSE = 8_000_000
-
-
-def chunks(n_rows: int, n_draws: int) -> Iterator[slice]:
-    """Split rows so that no array of rows by draws outgrows the processor's cache."""
-    size = max(_VALUES_PER_CHUNK // n_draws, 8)
-    return (slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size))
-
-
-def map_chunks(
-    function: Callable[[slice], Result], n_rows: int, n_draws: int, n_jobs: int | None
-) -> list[Result]:
-    """Apply a function to each of the `chunks`, on several threads."""
-    parts, n_threads = list(chunks(n_rows, n_draws)), count_threads(n_jobs)
-    if min(len(parts), n_threads) < 2:
-        return list(map(function, parts))
-    with _blas().limit(limits=1, user_api="blas"), ThreadPoolExecutor(n_threads) as threads:
-        return list(threads.map(function, parts))
-
-
-_blas = cache(ThreadpoolController)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from tqdm import tqdm
 
 from bhpm_sk.mcmc.trace import Trace
-from bhpm_sk.parameters import count_threads
+from bhpm_sk.threads import count_threads
 
 
 class Chain(Protocol):
@@ -58,7 +58,7 @@ class Runner:
 
     def extend(self, trace: Trace, stop: int) -> None:
         """Sample until `trace` covers `stop` sweeps of every chain."""
-        trace.make_room(stop)
+        trace.make_room(stop, self._threads.map)
         self._run(
             "Sampling",
             stop - trace.n_sweeps,

@@ -6,7 +6,8 @@ from numbers import Real
 from typing import Literal, Self
 
 from bhpm_sk.mcmc.instruction_sets import choose_instruction_set
-from bhpm_sk.parameters import check_integer, count_threads
+from bhpm_sk.parameters import check_integer
+from bhpm_sk.threads import count_threads
 
 MAX_CHAINS = 64
 MIN_DRAWS = 20

@@ -1,11 +1,13 @@
 """What is kept of the chains: sums over every sweep, and thinned draws."""
 
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bhpm_sk.mcmc._diagnostics import monte_carlo_error
+from bhpm_sk.threads import map_chunks
 
 
 class Estimates(NamedTuple):
@@ -47,42 +49,51 @@ class Trace:
         """The stored draws, indexed [chain, draw, parameter]."""
         return self._draws[:, : self.n_sweeps // self.thin]
 
-    def make_room(self, n_sweeps: int) -> None:
+    def make_room(self, n_sweeps: int, map_chains: Callable[..., Iterable[None]] = map) -> None:
         """Merge batches and drop alternate draws until `n_sweeps` in all will fit."""
-        n_batches = self.batch_sums.shape[1]
-        while n_sweeps > n_batches * self.batch_size:
-            if self.n_sweeps:
-                for sums in self.batch_sums:
-                    sums[: n_batches // 2] = sums[::2] + sums[1::2]
-                    sums[n_batches // 2 :] = 0
-            self.batch_size *= 2
-        factor = 1
-        while n_sweeps // (self.thin * factor) > self._draws.shape[1]:
-            factor *= 2
-        if factor > 1:
-            for draws in self.draws:
-                # Row by row, since NumPy would copy the whole of an overlapping slice.
-                for row, kept in enumerate(draws[factor - 1 :: factor]):
+        merged = dropped = 1
+        while n_sweeps > self.batch_sums.shape[1] * self.batch_size * merged:
+            merged *= 2
+        while n_sweeps // (self.thin * dropped) > self._draws.shape[1]:
+            dropped *= 2
+
+        def coarsen(sums: NDArray[Any], draws: NDArray[Any]) -> None:
+            # Row by row, since NumPy would copy the whole of an overlapping slice.
+            if merged > 1:
+                starts = range(0, len(sums), merged)
+                for row, start in enumerate(starts):
+                    sums[row] = sums[start : start + merged].sum(axis=0)
+                sums[len(starts) :] = 0
+            if dropped > 1:
+                for row, kept in enumerate(draws[dropped - 1 :: dropped]):
                     draws[row] = kept
-            self.thin *= factor
+
+        if self.n_sweeps:
+            list(map_chains(coarsen, self.batch_sums, self.draws))
+        self.batch_size *= merged
+        self.thin *= dropped
 
     def arguments(self, chain: int, stop: int) -> tuple[object, ...]:
         """Return the arguments with which `Chain.sample` records up to sweep `stop`."""
         buffers = self.batch_sums[chain], self.squares[chain], self._draws[chain]
         return self.n_sweeps, stop, self.batch_size, self.thin, self.origin, *buffers
 
-    def estimates(self) -> Estimates:
+    def estimates(self, n_jobs: int | None = None) -> Estimates:
         """Summarise every sweep so far."""
-        n_chains = len(self.batch_sums)
-        total = n_chains * self.n_sweeps
+        parts = map_chunks(self._estimate, len(self.origin), self.batch_sums[..., 0].size, n_jobs)
+        return Estimates(*np.hstack(parts))
+
+    def _estimate(self, entries: slice) -> Estimates:
+        sums, squares = self.batch_sums[..., entries], self.squares[:, entries]
+        n_chains, total = len(sums), len(sums) * self.n_sweeps
         half = self.n_sweeps // self.batch_size // 2
-        batches = self.batch_sums[:, : 2 * half]
+        batches = sums[:, : 2 * half]
         half_sums = batches.reshape(n_chains, 2, half, -1).sum(axis=2, dtype=float)
         half_sums = half_sums.reshape(2 * n_chains, -1)
         length = half * self.batch_size
 
-        mean = (half_sums.sum(axis=0) + self.batch_sums[:, 2 * half :].sum(axis=(0, 1))) / total
-        spread = np.maximum(self.squares.sum(axis=0) / total - mean**2, 0)
+        mean = (half_sums.sum(axis=0) + sums[:, 2 * half :].sum(axis=(0, 1))) / total
+        spread = np.maximum(squares.sum(axis=0) / total - mean**2, 0)
         mcse = monte_carlo_error(batches) / self.batch_size * np.sqrt(length * 2 / self.n_sweeps)
         between = half_sums.var(axis=0) / length**2
         within = np.maximum(spread - between, 0) * length / (length - 1)
@@ -92,7 +103,7 @@ class Trace:
         # An effect that is zero in every sweep of every chain has converged perfectly.
         constant = spread == 0
         return Estimates(
-            mean=self.origin + mean,
+            mean=self.origin[entries] + mean,
             sd=np.sqrt(spread * total / (total - 1)),
             mcse=mcse,
             ess=np.where(constant, total, ess),

@@ -8,10 +8,11 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bhpm_sk.mcmc import draw_statistics
-from bhpm_sk.mcmc.posterior import Posterior, chunks
+from bhpm_sk.mcmc.posterior import Posterior
 from bhpm_sk.outcomes.table import Cells
 from bhpm_sk.tables import validation
 from bhpm_sk.tables.labels import alike, encode, name_some, sum_by
+from bhpm_sk.threads import chunks
 
 Array = NDArray[np.float64]
 

@@ -43,33 +43,41 @@ class OwnPriors(NamedTuple):
         spread = np.sqrt(np.median(variance) + mean.var())
         precision = events + spread**-2
         crude = (events * np.log(events.clip(0.5) / time) + mean.mean() / spread**2) / precision
-        centres, scales = (
-            np.append(crude, [mean.mean()] * 2),
-            np.append(precision**-0.5, [spread, 2 * spread + np.ptp(crude)]),
-        )
+        centres = np.append(crude, [mean.mean()] * 2)
+        scales = np.append(precision**-0.5, [spread, 2 * spread + np.ptp(crude)])
         gamma, log_weight = _nodes(centres, 0.8 * scales)
 
+        # Without overall effects, the likelihood of no effect is the same in every sample.
+        overall = self.overall if self.overall.any() else self.overall[:, :1]
         by_arm = []  # of log likelihoods, by node and sample
         for arm, (count, own) in enumerate(zip(counts, exposure, strict=True)):
-            law = CountLaw(gamma[:, None] + self.overall[arm], np.full((1, 1), own))
+            law = CountLaw(gamma[:, None] + (overall[arm] if arm else 0), np.full((1, 1), own))
             by_arm.append(law.log_pmf(np.full(1, count)))
             if arm:
                 slab = CountLaw(law.log_rate + self.mean[arm], law.exposure)
                 off = slab.log_pmf(np.full(len(gamma), count), self.variance[arm][None])
                 by_arm[-1] = _mix(self.pi[arm], by_arm[-1], off)
         joint = log_weight[:, None] - (gamma[:, None] - mean) ** 2 / (2 * variance) + sum(by_arm)
-        return _log_sum(joint) - np.array([_log_sum(joint - own) for own in by_arm])
+        without = np.array([_log_sum(joint - own) for own in by_arm])
+        return _log_sum(joint) - without
 
 
 def _mix(pi: Draws, on: Draws, off: Draws) -> Draws:
-    peak = np.maximum(on, off)
-    mixed = pi * np.exp(on - peak) + (1 - pi) * np.exp(off - peak)
-    return np.where(pi == 0, off, peak + np.log(mixed.clip(1e-300)))
+    """Return log(pi e^on + (1 - pi) e^off)."""
+    if not pi.any():
+        return off
+    mixed = np.exp(np.minimum(on - off, 600))
+    mixed *= pi
+    mixed += np.maximum(1 - pi, 1e-300)
+    mixed = np.log(mixed, out=mixed) + np.maximum(off, on - 600)
+    return mixed if pi.all() else np.where(pi == 0, off, mixed)
 
 
 def _log_sum(values: Draws) -> Draws:
+    """Return SciPy's logsumexp over the first axis, faster and spoiling `values`."""
     peak = values.max(axis=0)
-    return peak + np.log(np.exp(values - peak).sum(axis=0))
+    values -= peak
+    return peak + np.log(np.exp(values, out=values).sum(axis=0))
 
 
 def _nodes(centres: Draws, scales: Draws) -> tuple[NDArray[np.float64], NDArray[np.float64]]:

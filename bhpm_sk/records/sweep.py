@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bhpm_sk.parameters import count_threads
 from bhpm_sk.records import _sweep
 from bhpm_sk.records.accounting import Ledger
 from bhpm_sk.records.coding import CodedRecords
@@ -18,6 +17,7 @@ from bhpm_sk.records.strata import Cohort, Strata, code_strata
 from bhpm_sk.records.tally import COMBINATION, Tally, check_table_size, positions_among
 from bhpm_sk.tables.columns import find_column, require_column
 from bhpm_sk.tables.dates import NO_DATE
+from bhpm_sk.threads import count_threads
 
 _FEWEST_PATIENTS_PER_THREAD = 20_000
 

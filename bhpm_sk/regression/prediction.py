@@ -116,6 +116,7 @@ class RegressionRows(Rows):
     """Rows with the fit's predictors, and any levels and times."""
 
     add_up = False
+    allow_fractions = True
 
     def __init__(self, frame: pd.DataFrame, model: Model, posterior: Posterior, seed: int) -> None:
         roles, hint = model.roles, "It was used in fit."

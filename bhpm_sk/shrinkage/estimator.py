@@ -12,7 +12,7 @@ from sklearn.utils import Tags
 
 from bhpm_sk.base import CountEstimator
 from bhpm_sk.mcmc.settings import MIN_DRAWS
-from bhpm_sk.parameters import Seed, check_integer, count_threads, seed_sequence
+from bhpm_sk.parameters import Seed, check_integer, seed_sequence
 from bhpm_sk.shrinkage.hyperposterior import integrate
 from bhpm_sk.shrinkage.posterior import N_CHAINS, UnitPosterior, collect
 from bhpm_sk.shrinkage.prediction import UnitRows
@@ -20,6 +20,7 @@ from bhpm_sk.shrinkage.rates import rank_intervals, tabulate_rates
 from bhpm_sk.tables import positions, validation
 from bhpm_sk.tables.frames import Table, is_table, whole_table
 from bhpm_sk.tables.labels import Labels, encode_columns, sum_by, sum_in_order
+from bhpm_sk.threads import count_threads
 
 MAX_UNITS = 10_000_000
 MAX_DRAWS = 10_000_000
@@ -123,7 +124,7 @@ class GammaPoissonShrinkage(CountEstimator):
             unit = positions.require(frame.columns, self.unit)
         exposure_column = positions.find_exposure(frame.columns, self.exposure)
         units = _add_up_units(frame, y, unit, exposure_column)
-        count, exposure = units["count"].to_numpy(float), units["exposure"].to_numpy()
+        count, exposure = units["count"].astype(float), units["exposure"]
         priors = self.shape_prior, self.rate_prior
         refit = partial(integrate, shape=self.shape, priors=priors, n_threads=n_threads)
         hyperposterior = refit(count, exposure)
@@ -131,18 +132,13 @@ class GammaPoissonShrinkage(CountEstimator):
         size = -(-self.n_draws // N_CHAINS) * N_CHAINS
         draws = np.array(hyperposterior.place(*rng.random((2, size))))
         average = float(np.median(draws[0] / draws[1]))
-        rates = units.join(tabulate_rates(count, exposure, hyperposterior, n_threads))
-        rates.loc[exposure == 0, ["mean", "sd"]] = average, np.nan
-        rates[["rank_low", "rank_high"]] = rank_intervals(count, exposure, rates, draws, rng)
+        figures = tabulate_rates(count, exposure, hyperposterior, n_threads)
+        figures["mean"][exposure == 0], figures["sd"][exposure == 0] = average, np.nan
+        ranks = rank_intervals(count, exposure, figures, draws, rng)
+        rates = pd.DataFrame(units | figures | {"rank_low": ranks[:, 0], "rank_high": ranks[:, 1]})
 
-        self._posterior = collect(
-            hyperposterior,
-            refit,
-            draws,
-            rates,
-            self._has_mean(count.sum()),
-            int(rng.integers(2**63)),
-        )
+        has_mean, own_seed = self._has_mean(count.sum()), int(rng.integers(2**63))
+        self._posterior = collect(hyperposterior, refit, draws, rates, has_mean, own_seed)
         self._prediction_seed = self._posterior.seed
         self._columns, self._was_fitted_on_array = (unit, exposure_column), not is_table(X)
         self.rates_, self.average_, self.seed_ = rates, average, seed.entropy
@@ -182,7 +178,7 @@ def _add_up_units(
     y: ArrayLike | None,
     unit: Hashable | None,
     exposure_column: Hashable | None,
-) -> pd.DataFrame:
+) -> dict[str, Any]:
     counts = validation.as_counts(
         validation.counts_of(frame, y, positions.find(frame.columns, "count"))
     )
@@ -196,7 +192,6 @@ def _add_up_units(
     if len(labels.levels) > MAX_UNITS:
         raise ValueError(f"There are {len(labels.levels):,} units; the limit is {MAX_UNITS:,}.")
     count, exposure = sum_by(labels.codes, counts), sum_in_order(labels.codes, exposure)
-    units = pd.DataFrame(
-        {"unit": labels.levels, "count": count.astype(np.int64), "exposure": exposure}
-    )
-    return units.assign(crude_rate=units["count"] / units["exposure"])
+    crude_rate = count / np.where(exposure > 0, exposure, np.nan)
+    totals = {"count": count.astype(np.int64), "exposure": exposure, "crude_rate": crude_rate}
+    return {"unit": labels.levels, **totals}

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from bhpm_sk.mcmc.layout import Layout
 from bhpm_sk.mcmc.posterior import Posterior
 from bhpm_sk.mcmc.trace import Estimates
+from bhpm_sk.mcmc.variates import draw_gammas
 from bhpm_sk.shrinkage.hyperposterior import Hyperposterior
 from bhpm_sk.shrinkage.quadrature import Array
 
@@ -32,11 +33,7 @@ class UnitPosterior(Posterior):
 
     def draw_rates(self, count: Array, exposure: Array, seeds: NDArray[Any]) -> Array:
         """Draw the rates of units with these totals, each from a generator of its own."""
-        rates = self.shape + count[:, None]
-        for row, seed in zip(rates, seeds, strict=True):
-            np.random.Generator(np.random.SFC64([self.seed, int(seed)])).standard_gamma(
-                row, out=row
-            )
+        rates = draw_gammas(self.shape + count[:, None], self.seed, seeds)
         rates /= self.rate + exposure[:, None]
         return np.maximum(rates, 1e-300, out=rates)
 

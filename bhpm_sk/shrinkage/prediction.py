@@ -1,6 +1,7 @@
 """Rates for rows of known and new units."""
 
 from collections.abc import Hashable
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -8,7 +9,6 @@ from numpy.typing import NDArray
 from scipy.special import logsumexp
 
 from bhpm_sk.mcmc.instruction_sets import load_build
-from bhpm_sk.mcmc.posterior import chunks
 from bhpm_sk.predictive import CountLaw, Rows
 from bhpm_sk.shrinkage.hyperposterior import Nodes
 from bhpm_sk.shrinkage.posterior import UnitPosterior
@@ -16,6 +16,7 @@ from bhpm_sk.shrinkage.quadrature import Array
 from bhpm_sk.tables.columns import require_column
 from bhpm_sk.tables.labels import Labels, encode
 from bhpm_sk.tables.positions import find, read_exposure
+from bhpm_sk.threads import chunks
 
 
 class UnitRows(Rows):
@@ -48,10 +49,13 @@ class UnitRows(Rows):
 
     def law(self, rows: NDArray[np.intp], exposure: Array) -> CountLaw:
         """Return the law of some rows' counts, were their exposure as given."""
-        labels = Labels(np.arange(len(rows)), self._labels.levels[self.cell[rows]])
-        seeds = np.where(self._is_known[rows], self._unit[rows].astype(np.uint64), labels.hashes())
+        seeds = self._seeds[rows]
         rates = self._posterior.draw_rates(self._count[rows], self._exposure[rows], seeds)
-        return CountLaw(np.log(rates), exposure[:, None])
+        return CountLaw(np.log(rates, out=rates), exposure[:, None])
+
+    @cached_property
+    def _seeds(self) -> NDArray[np.uint64]:
+        return np.where(self._is_known, self._unit.astype(np.uint64), self._labels.hashes())
 
     def log_likelihood(self, rows: NDArray[np.intp], counts: Array, exposure: Array) -> Array:
         """Return log probabilities by row and sample, with a new unit's rate integrated out."""
@@ -89,11 +93,8 @@ class UnitRows(Rows):
                 )
                 rules[-1][rows] = -logsumexp(-log_pmf, b=nodes.weight, axis=1)
         for row in np.flatnonzero(np.abs(rules[0] - rules[1]) > 2e-3):
-            rows, count, exposure = (
-                np.array([row]),
-                posterior.count.copy(),
-                posterior.exposure.copy(),
-            )
+            rows = np.array([row])
+            count, exposure = posterior.count.copy(), posterior.exposure.copy()
             others = self._others(rows, counts[rows])
             unit = self._unit[row] if self._is_known[row] else row
             count[unit], exposure[unit] = others[0][0], others[1][0]

@@ -1,13 +1,13 @@
 """Each unit's posterior: a mixture of gammas over the population's shape and rate."""
 
 import numpy as np
-import pandas as pd
 from scipy import special
 
-from bhpm_sk.mcmc.posterior import map_chunks
+from bhpm_sk.mcmc.variates import draw_gammas
 from bhpm_sk.shrinkage.hyperposterior import Conjugate, Hyperposterior, Nodes
 from bhpm_sk.shrinkage.quadrature import Array
 from bhpm_sk.tables.labels import alike
+from bhpm_sk.threads import map_chunks
 
 TAILS = (0.025, 0.975)
 _COLUMNS = ["mean", "sd", "low", "high", "shrinkage", "p_above_average"]
@@ -16,7 +16,7 @@ _MOST_UNITS_TO_RANK_BY_DRAWS = 2000
 
 def tabulate_rates(
     count: Array, exposure: Array, posterior: Hyperposterior, n_threads: int
-) -> pd.DataFrame:
+) -> dict[str, Array]:
     """Summarise every unit's rate by quadrature."""
     # The more units, the tighter the population's posterior and the fewer nodes it needs.
     nodes = posterior.rule(int(np.clip(45 / np.cbrt(np.count_nonzero(exposure)), 4, 40)))
@@ -26,15 +26,14 @@ def tabulate_rates(
         return _summarise(count[example[rows]], exposure[example[rows]], nodes)
 
     parts = map_chunks(summarise, len(example), 4 * len(nodes.weight), n_threads)
-    table = pd.DataFrame(np.vstack(parts)[kind], columns=_COLUMNS)
+    table = dict(zip(_COLUMNS, np.vstack(parts).T[:, kind], strict=True))
     if isinstance(posterior, Conjugate):
         total, shape = posterior.alpha + posterior.beta, posterior.shape + count
         kept = posterior.beta / total
         doubt = kept * (posterior.alpha / total) / (total + 1)
         variance = shape * kept**2 + shape * (shape + 1) * doubt
-        table["mean"], table["sd"] = (
-            np.array([shape * kept, np.sqrt(variance)]) / posterior.exposure
-        )
+        table["mean"] = shape * kept / posterior.exposure
+        table["sd"] = np.sqrt(variance) / posterior.exposure
         table["shrinkage"] = np.where(exposure > 0, posterior.alpha / total, 1)
     return table
 
@@ -79,13 +78,13 @@ def _quantile(shape: Array, rate: Array, weight: Array, tail: float, start: Arra
 
 
 def rank_intervals(
-    count: Array, exposure: Array, rates: pd.DataFrame, draws: Array, rng: np.random.Generator
+    count: Array, exposure: Array, rates: dict[str, Array], draws: Array, rng: np.random.Generator
 ) -> Array:
     """Return each unit's 95% interval of ranks, the lowest rate being 1, given hyperdraws."""
     is_small = len(count) <= _MOST_UNITS_TO_RANK_BY_DRAWS
     shape, rate = draws[:, : 2000 if is_small else max(4_000_000 // len(count), 20), None]
     # Rates too small to hold still have an order.
-    log_rates = np.log(rng.standard_gamma(shape + count + 1) / (rate + exposure))
+    log_rates = np.log(draw_gammas(shape + count + 1, int(rng.integers(2**63))) / (rate + exposure))
     log_rates -= rng.standard_exponential(log_rates.shape) / (shape + count)
     if is_small:
         ranks = np.empty(log_rates.shape, dtype=np.int16)
@@ -93,7 +92,7 @@ def rank_intervals(
         return np.sort(ranks.T)[:, (np.array(TAILS) * len(ranks)).astype(int)].astype(np.int64)
 
     # Among many units, the number below a given rate is close to normal, and varies little.
-    limits, copies = np.unique(np.log(rates[["low", "high"]].to_numpy()), return_inverse=True)
+    limits, copies = np.unique(np.log([rates["low"], rates["high"]]).T, return_inverse=True)
     below = np.array([np.searchsorted(row, limits) for row in np.sort(log_rates)], dtype=np.int32)
     ends, noise = below.mean(axis=0)[copies], below.var(axis=0, ddof=1)[copies].mean(axis=1)
     half_width = np.sqrt(np.diff(ends)[:, 0] ** 2 / 4 + special.ndtri(TAILS[1]) ** 2 * noise)

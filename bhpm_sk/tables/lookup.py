@@ -8,8 +8,8 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from bhpm_sk.parameters import count_threads
 from bhpm_sk.tables._lookup import KeyIndex, Keys
+from bhpm_sk.threads import count_threads
 
 _ROWS_PER_TASK = 250_000
 
