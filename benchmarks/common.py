@@ -10,7 +10,6 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bhpm_sk import available_instruction_sets
-from bhpm_sk.mcmc._diagnostics import monte_carlo_error
 
 
 def reference_data() -> Path:
@@ -23,19 +22,15 @@ def reference_data() -> Path:
 def worst_ess(draws: NDArray[np.float64]) -> float:
     """Return the least effective sample size in draws indexed [chain, draw, parameter].
 
-    It is ArviZ's ESS of the mean, computed on at most 1,000 batch means per chain, which
-    keeps it quick for chains that are stuck. Parameters that never move are left out.
+    It is ArviZ's ESS of the mean. Parameters that never move are left out.
     """
-    n_chains, n_draws, _ = draws.shape
-    batch = -(-n_draws // 1000)
-    worst = np.inf
-    for start in range(0, draws.shape[2], 200):
-        block = np.array(draws[:, n_draws % batch :, start : start + 200])
-        block = block[:, :, np.ptp(block, axis=(0, 1)) > 0]
-        means = block.reshape(n_chains, n_draws // batch, batch, -1).mean(axis=2)
-        ess = block.var(axis=(0, 1)) / monte_carlo_error(means) ** 2
-        worst = ess.min(initial=worst)
-    return float(worst)
+    import arviz as az  # late, so as not to add to the memory that other benchmarks measure
+
+    blocks = (
+        np.moveaxis(draws[:, :, i : i + 64], 2, 0).copy() for i in range(0, draws.shape[2], 64)
+    )
+    moving = (own for block in blocks for own in block if np.ptp(own) > 0)
+    return min(float(az.ess(own, method="mean")) for own in moving)
 
 
 def peak_megabytes() -> float:

@@ -30,5 +30,5 @@ if (arguments[1] == "job") {
     for (i in seq_len(dim(draws)[2])) writeBin(as.vector(t(draws[, i, ])), output)
   }
   close(output)
-  cat("\nRESULT", used[["user.self"]] + used[["sys.self"]], "\n")
+  cat("\nRESULT", used[["user.self"]], "\n")
 }
