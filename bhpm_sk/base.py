@@ -13,6 +13,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from bhpm_sk.mcmc import classical, draw_statistics, export
+from bhpm_sk.mcmc.driver import Diagnostics
 from bhpm_sk.mcmc.posterior import Posterior
 from bhpm_sk.parameters import Seed, check_choice, check_integer, check_size, seed_sequence
 from bhpm_sk.predictive import Rows, poisson_log_pmf
@@ -33,6 +34,7 @@ class CountEstimator(RegressorMixin, BaseEstimator, ABC):
     _posterior: Posterior
     _prediction_seed: int
     _was_fitted_on_array: bool
+    seed_: Any
     crude_rate_: float
 
     @abstractmethod
@@ -338,6 +340,13 @@ class CountEstimator(RegressorMixin, BaseEstimator, ABC):
 
 class ChainEstimator(CountEstimator):
     """An estimator that runs Markov chains."""
+
+    def _note_run(
+        self, posterior: Posterior, diagnostics: Diagnostics, seed: np.random.SeedSequence
+    ) -> None:
+        self._posterior = posterior
+        self.diagnostics_, self.converged_ = diagnostics, diagnostics.converged
+        self.seed_, self._prediction_seed = seed.entropy, int(seed.generate_state(1)[0])
 
     def convergence(self) -> pd.DataFrame:
         """Return the classical diagnostics of the stored draws, as R's coda has them.

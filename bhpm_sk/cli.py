@@ -35,29 +35,18 @@ def _parser() -> argparse.ArgumentParser:
             add("table", type=Path, help="text, Excel, Parquet or SAS transport")
             add("--sheet", help="the worksheet, if several hold data")
         if reads:
-            add(
-                "--decimal", choices=[".", ","], help="the decimal mark, if the numbers leave doubt"
-            )
+            add("--decimal", choices=[".", ","], help="the decimal mark, if it is in doubt")
             add("--encoding", help="of text that is not UTF-8, UTF-16 or Western Windows")
         add("--out", type=Path, metavar="FOLDER", help="default: a new folder, results")
         add("--overwrite", action="store_true", help="replace earlier results in that folder")
         if fits:
-            add(
-                "--min-count",
-                type=int,
-                metavar="N",
-                help="write only what rests on N patients or more",
-            )
+            add("--min-count", type=int, metavar="N", help="withhold what rests on fewer patients")
             add("--seed", type=int, help="default: 0, or under --min-count a secret one")
         return add
 
     columns: dict[str, Any] = {"nargs": "+", "metavar": "COLUMN", "default": []}
-    roles: dict[str, Any] = {
-        "type": _mapping,
-        "action": "append",
-        "metavar": "ROLE=COLUMN",
-        "default": [],
-    }
+    roles = {"type": _mapping, "action": "append", "metavar": "ROLE=COLUMN", "default": []}
+    day_first = {"action": argparse.BooleanOptionalAction, "help": "whether 01/02 is in February"}
 
     add = command("fit", "find which outcomes differ between treatments")
     add("--baseline", help="the treatment to compare with")
@@ -74,17 +63,14 @@ def _parser() -> argparse.ArgumentParser:
     add("files", type=Path, nargs="+", metavar="FILE", help="episodes, events and perhaps patients")
     add("--adam", action="store_true", help="the files are ADSL and ADAE")
     add("--column", **roles, help="another header, as in patient=person_id")
-    add("--day-first", action=argparse.BooleanOptionalAction, help="whether 01/02 is in February")
+    add("--day-first", **day_first)
     add("--strata", **columns)
     add("--age-bands", type=int, nargs="+", metavar="AGE", help="where each starts")
     add("--calendar-periods", nargs="+", metavar="DATE", help="the day or year each starts")
     add("--events", choices=["first", "distinct", "all"], default="first")
     add("--overlap", choices=["combination", "latest", "each"], default="combination")
-    add(
-        "--design",
-        choices=["as_treated", "first_treatment", "intention_to_treat"],
-        default="as_treated",
-    )
+    designs = ["as_treated", "first_treatment", "intention_to_treat"]
+    add("--design", choices=designs, default="as_treated")
     for name in ("start", "lag", "washout"):
         add(f"--{name}-days", type=int, metavar="DAYS")
     add("--prior-outcome-days", metavar="DAYS", help="a number, or ever")
@@ -99,9 +85,7 @@ def _parser() -> argparse.ArgumentParser:
     regress("--walk", **columns, help="times for random walks")
     regress("--family", choices=["poisson", "negative_binomial"], default="poisson")
     regress("--zero-inflated", nargs="*", metavar="COLUMN", help="perhaps with its predictors")
-    regress(
-        "--day-first", action=argparse.BooleanOptionalAction, help="whether 01/02 is in February"
-    )
+    regress("--day-first", **day_first)
     shrink = command("shrink", "estimate fair rates for hospitals or other units")
     shrink("--unit", metavar="COLUMN", help="default: the column unit, or each row")
     shrink("--shape", type=float, help="default: estimated")

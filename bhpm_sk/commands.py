@@ -53,9 +53,8 @@ def run(options: Namespace) -> None:
     if {path.resolve() for path in inputs} & {(options.out / name).resolve() for name in names}:
         raise ValueError("The results would replace an input file. Choose another --out.")
     files.refuse_overwriting(options.out, () if options.overwrite else names)
-    {"fit": _fit, "aggregate": _aggregate, "regress": _regress, "shrink": _shrink, "demo": _demo}[
-        options.command
-    ](options)
+    commands = {f.__name__.lstrip("_"): f for f in (_fit, _aggregate, _regress, _shrink, _demo)}
+    commands[options.command](options)
 
 
 def _read(options: Namespace, path: Path) -> pd.DataFrame:
@@ -67,10 +66,8 @@ def _read_counts(options: Namespace) -> pd.DataFrame:
     table = _read(options, options.table)
     column = require_column(table.columns, options.count, "Name the counts with --count.")
     if options.exposure == "auto" and find_column(table.columns, "exposure") is None:
-        message = (
-            "There is no exposure, so all rows count as of one size. Name any with --exposure."
-        )
-        warnings.warn(message, stacklevel=1)
+        problem = "There is no exposure, so all rows count as of one size."
+        warnings.warn(f"{problem} Name any with --exposure.", stacklevel=1)
     return table.rename(columns={"count": "count_column", column: "count"})
 
 
@@ -79,12 +76,8 @@ def _finish(options: Namespace, model: Any, table: pd.DataFrame, **details: Any)
     model.set_params(random_state=options.seed if is_given else 0)
     if "verbose" in model.get_params():
         model.set_params(verbose=sys.stderr.isatty())
-    details |= {
-        "folder": options.out,
-        "overwrite": options.overwrite,
-        "min_count": options.min_count,
-    }
-    results = report.write_results(model.fit(table), table, **details)
+    details |= {"overwrite": options.overwrite, "min_count": options.min_count}
+    results = report.write_results(model.fit(table), table, folder=options.out, **details)
     summary, *sentences = report.findings(results)
     lines = [*warnings_of(results), summary, *(f"- {sentence}" for sentence in sentences)]
     _print([*lines, disclosure_of(results), f"The report is {options.out / 'report.html'}"])
@@ -94,9 +87,8 @@ def _print(lines: list[str]) -> None:
     """Print labels as text, even if they hold control codes or letters the terminal lacks."""
     encoding = sys.stdout.encoding or "utf-8"
     for line in lines:
-        print(
-            re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", line).encode(encoding, "replace").decode(encoding)
-        )
+        plain = re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", line)
+        print(plain.encode(encoding, "replace").decode(encoding))
 
 
 def _fit(options: Namespace) -> None:
@@ -111,9 +103,8 @@ def _fit(options: Namespace) -> None:
         columns=dict(options.column) or None,
         repeated=options.repeated,
     )
-    _finish(
-        options, model, _read(options, options.table), threshold=options.threshold, fdr=options.fdr
-    )
+    table = _read(options, options.table)
+    _finish(options, model, table, threshold=options.threshold, fdr=options.fdr)
 
 
 def _demo(options: Namespace) -> None:
@@ -133,9 +124,8 @@ def _regress(options: Namespace) -> None:
             )
     for name in options.walk:
         if (column := table[require_column(table.columns, name)]).dtype.kind == "O":
-            table[column.name] = as_days({name: column}, options.day_first, required=True)[
-                name
-            ].astype("M8[D]")
+            days = as_days({name: column}, options.day_first, required=True)[name]
+            table[column.name] = days.astype("M8[D]")
     model = HierarchicalPoissonRegressor(
         family=options.family,
         zero_inflated=options.zero_inflated or options.zero_inflated is not None,
@@ -174,12 +164,8 @@ def _aggregate(options: Namespace) -> None:
     rules = set(aggregator.get_params()) & set(vars(options)) - {"strata"}
     aggregator.set_params(**{name: typed(getattr(options, name)) for name in rules})
     aggregator.set_params(stratifier=PropensityStrata() if options.propensity else None)
-    results = [
-        aggregator.fit_transform(records),
-        aggregator.accounting_,
-        aggregator.attrition_,
-        aggregator.balance_,
-    ]
+    results = [aggregator.fit_transform(records)]
+    results += [aggregator.accounting_, aggregator.attrition_, aggregator.balance_]
     with files.staged(options.out, _TABLE_FILES, options.overwrite) as staging:
         for name, table in zip(_TABLE_FILES, results, strict=True):
             if table is not None:

@@ -1,8 +1,8 @@
 """Checking and resolving the parameters that users pass."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from numbers import Integral, Real
-from typing import TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -40,6 +40,11 @@ def check_choice(name: str, value: object, choices: Sequence[object]) -> None:
     """Refuse a parameter that is not one of `choices`."""
     if not isinstance(value, Hashable) or value not in choices:
         raise ValueError(f"{name} must be one of {list(choices)}; got {value!r}.")
+
+
+def listed(value: Any) -> list[Any]:
+    """Take one name, or several."""
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
 
 
 def check_priors(priors: object, kind: type[Priors]) -> Priors:

@@ -17,7 +17,7 @@ from bhpm_sk.checks.fitted import join
 from bhpm_sk.checks.predictive import PredictiveCheck, judge
 from bhpm_sk.checks.replicates import Comparison, Statistics, replicate
 from bhpm_sk.mcmc.draw_statistics import check_prob
-from bhpm_sk.parameters import Seed, check_integer, seed_sequence
+from bhpm_sk.parameters import Seed, check_integer, listed, seed_sequence
 from bhpm_sk.records import PatientRecords
 from bhpm_sk.regression.terms import read_times
 from bhpm_sk.tables.frames import is_table, to_pandas
@@ -115,21 +115,16 @@ def _split(X: Any, cv: Any, groups: Any, time: Any, seed: int) -> Iterable[tuple
     positions = np.arange(X.shape[0] if hasattr(X, "shape") else len(X))
     if groups is not None and (np.isscalar(groups) or len(groups) != len(positions)):
         frame = X.patients if isinstance(X, PatientRecords) else as_frame(X)
-        names = [
-            require(frame.columns, name) for name in ([groups] if np.isscalar(groups) else groups)
-        ]
+        names = [require(frame.columns, name) for name in listed(groups)]
         groups = encode_columns(frame, names, strict=False).codes
     if time is not None:
         if groups is not None or not isinstance(cv, Integral):
             raise ValueError("With `time`, cv must be a number, and there can be no `groups`.")
         frame = as_frame(X)
-        times, step = np.unique(
-            read_times(frame[require(frame.columns, time)])[0], return_inverse=True
-        )
-        stretches = TimeSeriesSplit(cv).split(times)
-        return (
-            (positions[step < test[0]], positions[np.isin(step, test)]) for _, test in stretches
-        )
+        column = frame[require(frame.columns, time)]
+        times, step = np.unique(read_times(column)[0], return_inverse=True)
+        stretches = [test for _, test in TimeSeriesSplit(cv).split(times)]
+        return [(positions[step < own[0]], positions[np.isin(step, own)]) for own in stretches]
     if isinstance(cv, Integral):
         cv = (KFold if groups is None else GroupKFold)(cv, shuffle=True, random_state=seed)
     return check_cv(cv).split(positions, groups=groups)
@@ -150,11 +145,11 @@ def _check_fold(
     except ValueError as error:
         error.add_note("That is in one fold. For a small table of totals, try thinned_folds.")
         raise
-    model, table, rows, counts = fitted
+    model, table, counts = fitted.model, fitted.table, fitted.counts
     interval = model.predict_interval(table, prob=prob)
     comparison, residuals = replicate(fitted, **options, rng=rng, interval=interval)
     log_predictive = model.log_predictive(table, np.nan_to_num(counts))
-    predictions = rows.frame.assign(
+    predictions = fitted.rows.frame.assign(
         observed=counts,
         predicted=model.predict(table),
         low=interval[:, 0],

@@ -97,19 +97,18 @@ def _leave_one_out(fitted: Fitted, n_draws: int) -> LeaveOneOut:
             "These are not the rows that the model was fitted to: their total count or exposure "
             "differs. For other rows, use the model's score or log_predictive."
         )
-    model, table, rows, counts = fitted
+    model, rows, counts = fitted.model, fitted.rows, fitted.counts
     if (exact := rows.exact_leave_one_out(counts)) is not None:
         return LeaveOneOut(exact, np.zeros(len(exact)))
     if rows.n_samples > n_draws:
-        rows = model._with_samples(np.arange(n_draws) * rows.n_samples // n_draws)._rows(table)
+        rows = fitted.rows_under(np.arange(n_draws) * rows.n_samples // n_draws)
 
     order = rows.related()
     order = order[~np.isnan(counts[order])]
 
     def smooth(some: slice) -> Array:
-        return np.array(
-            smoothed_loo(rows.held_out_log_likelihood(order[some], counts[order[some]]))
-        )
+        own = order[some]
+        return np.array(smoothed_loo(rows.held_out_log_likelihood(own, counts[own])))
 
     result = np.full((2, len(rows)), np.nan)
     result[:, order] = np.hstack(map_chunks(smooth, len(order), rows.n_samples, model.n_jobs))

@@ -9,6 +9,7 @@ from sklearn.utils.parallel import Parallel, delayed
 
 from bhpm_sk.datasets import simulate_design
 from bhpm_sk.outcomes import BayesianHierarchicalPoisson
+from bhpm_sk.outcomes.effects import direction_of
 from bhpm_sk.outcomes.table import encode_labels, find_roles
 from bhpm_sk.parameters import Seed, check_integer, seed_sequence
 from bhpm_sk.tables.columns import LABEL_ROLES, find_column
@@ -65,10 +66,8 @@ def power(
     Power
     """
     check_integer("n_studies", n_studies, 1)
-    design, seeds = (
-        to_pandas(design, "design"),
-        seed_sequence(random_state).generate_state(n_studies),
-    )
+    design = to_pandas(design, "design")
+    seeds = seed_sequence(random_state).generate_state(n_studies)
     first = _fit(estimator, design, int(seeds[0]))
     truth = _truth(first, design, bool(rule.get("overall")))
     others = Parallel(n_jobs=n_jobs)(
@@ -95,10 +94,7 @@ def _fit(estimator: BayesianHierarchicalPoisson, design: pd.DataFrame, seed: int
 
 
 def _flags(model: BayesianHierarchicalPoisson, rule: dict[str, Any]) -> np.ndarray:
-    """Return 1 for each flagged increase, -1 for a decrease, and otherwise 0."""
-    effects = model._with_flags(**rule)
-    direction = np.sign(effects["p_increase"] - effects["p_decrease"])
-    return (effects["flagged"] * direction).to_numpy(np.int8)
+    return direction_of(model._with_flags(**rule)).to_numpy(np.int8)
 
 
 def _simulate_flags(

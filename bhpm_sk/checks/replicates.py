@@ -77,24 +77,20 @@ def replicate(
 
     For held-out rows, `interval` has the limits whose coverage is to be counted.
     """
-    model, table, rows, all_counts = fitted
-    used = np.flatnonzero(~np.isnan(all_counts))
-    counts, groups = all_counts[used], groups_of(rows, by)
+    model, rows = fitted.model, fitted.rows
+    used = np.flatnonzero(~np.isnan(fitted.counts))
+    counts, groups = fitted.counts[used], groups_of(rows, by)
     membership = sparse.csr_array(
         (np.ones(len(used)), (groups.codes[used], np.arange(len(used)))),
         (len(groups.levels), len(used)),
     )
     limits = None if interval is None else interval[used]
-    predicted = None if interval is None and fitted.is_training_data else model.predict(table)
+    is_fitted = interval is None and fitted.is_training_data
+    predicted = None if is_fitted else model.predict(fitted.table)
 
     def describe(sets: Array) -> dict[str, Array]:
         """Take the statistics of data sets, indexed [row, set]."""
-        tallied = np.minimum(sets, LARGEST_TALLIED_COUNT + 1).astype(np.intp)
-        tallied += (LARGEST_TALLIED_COUNT + 2) * np.arange(sets.shape[1])
-        frequencies = np.bincount(
-            tallied.ravel(), minlength=(LARGEST_TALLIED_COUNT + 2) * sets.shape[1]
-        )
-        result: dict[str, Any] = {"frequencies": frequencies.reshape(sets.shape[1], -1)}
+        result: dict[str, Any] = {"frequencies": _tally(sets)}
         if limits is not None:
             result["covered"] = ((limits[:, :1] <= sets) & (sets <= limits[:, 1:])).sum(axis=0)
         result |= {"maximum": sets.max(axis=0, initial=0), "totals": (membership @ sets).T}
@@ -106,7 +102,7 @@ def replicate(
     n_batches = min(-(-n_draws * max(len(used), 1) // _VALUES_IN_MEMORY), n_draws)
     batches, scatters, below, equal = [], [], np.zeros(len(used)), np.zeros(len(used))
     for batch in np.array_split(samples, n_batches):
-        own_rows, seed = model._with_samples(batch)._rows(table), int(rng.integers(2**63))
+        own_rows, seed = fitted.rows_under(batch), int(rng.integers(2**63))
         sets, scatter = _draw(own_rows, used, counts, predicted, seed, model.n_jobs)
         below += (sets < counts[:, None]).sum(axis=1)
         equal += (sets == counts[:, None]).sum(axis=1)
@@ -123,6 +119,14 @@ def replicate(
     both["scatter"] = np.concatenate(scatters, axis=1)
     residuals[used] = special.ndtri((below + (equal + 1) * rng.random(len(used))) / (n_draws + 1))
     return Comparison(len(used), both, maximum, own, totals), residuals
+
+
+def _tally(sets: Array) -> NDArray[np.intp]:
+    """Return how often each count occurs in each set, the large ones together in a last bin."""
+    n_bins, n_sets = LARGEST_TALLIED_COUNT + 2, sets.shape[1]
+    bins = np.minimum(sets, n_bins - 1).astype(np.intp)
+    bins += n_bins * np.arange(n_sets)
+    return np.bincount(bins.ravel(), minlength=n_bins * n_sets).reshape(n_sets, n_bins)
 
 
 def _draw(

@@ -52,13 +52,10 @@ def prior_sensitivity(
         delayed(_evidence)(clone(fitted.model).set_params(priors=own), rule, fitted.table, y)
         for own in priors.values()
     )
-    results = dict(
-        zip(["as fitted", *priors], [_evidence(fitted.model, rule), *refits], strict=True)
-    )
-    evidence, flagged = (
-        pd.DataFrame({n: r[column] for n, r in results.items()})
-        for column in ("evidence", "flagged")
-    )
+    fits = [_evidence(fitted.model, rule), *refits]
+    results = dict(zip(["as fitted", *priors], fits, strict=True))
+    evidence = pd.DataFrame({name: own["evidence"] for name, own in results.items()})
+    flagged = pd.DataFrame({name: own["signal"] for name, own in results.items()})
     evidence, flagged = evidence[flagged.any(axis=1)], flagged[flagged.any(axis=1)]
     differs = flagged.ne(flagged["as fitted"], axis="index").to_numpy()
     changes = [", ".join(flagged.columns[row]) for row in differs]

@@ -45,17 +45,13 @@ def thinned_folds(
     check_integer("n_splits", n_splits, 2, 100)
     frame, needed = to_pandas(table, "table"), ["count", "exposure"]
     mapping = {role: name for role, name in (columns or {}).items() if role in needed}
-    (count,), (exposure,) = map(
-        assign_roles(frame.columns, needed, (), mapping).__getitem__, needed
-    )
-    counts, time = (
-        validation.as_counts(frame[count], allow_missing=True),
-        validation.as_exposures(frame[exposure]),
-    )
+    roles = assign_roles(frame.columns, needed, (), mapping)
+    (count,), (exposure,) = roles["count"], roles["exposure"]
+    counts = validation.as_counts(frame[count], allow_missing=True)
+    time = validation.as_exposures(frame[exposure])
     frame = frame.drop(columns=find_column(frame.columns, "patients_with_event") or [])
     rng = np.random.default_rng(seed_sequence(random_state))
     dealt = rng.multinomial(np.nan_to_num(counts).astype(np.int64), np.full(n_splits, 1 / n_splits))
-
     dealt = np.where(np.isnan(counts)[:, None], np.nan, dealt)
 
     parts = []

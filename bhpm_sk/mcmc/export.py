@@ -39,13 +39,11 @@ def labelled_draws(
 
     values = np.full(shape, np.nan)
     members = np.flatnonzero(variable.reported)
-    cells = (
-        np.ravel_multi_index([codes[key][members] for key in dims], shape[2:]) if dims else members
-    )
+    by_sample, cells = values.reshape(posterior.n_samples, -1), members
+    if dims:
+        cells = np.ravel_multi_index([codes[key][members] for key in dims], shape[2:])
     for some in chunks(len(members), posterior.n_samples):
-        values.reshape(posterior.n_samples, -1)[:, cells[some]] = posterior.samples(
-            name, members[some]
-        ).T
+        by_sample[:, cells[some]] = posterior.samples(name, members[some]).T
 
     coords: dict[str, Any] = {"chain": np.arange(n_chains), "draw": np.arange(n_draws)}
     coords |= {key: _coordinate(levels[key]) for key in dims}

@@ -49,18 +49,15 @@ def build_chain(
             comparison.scalar = kernels.ScalarUpdates(chain, *scalar.of(name, effect.slab.name))
         return comparison
 
-    gamma, is_sparse = (
-        build_level(model.gamma, layout, kernels, chain, rng),
-        _has_sparse_cells(cells),
-    )
+    gamma = build_level(model.gamma, layout, kernels, chain, rng)
+    is_sparse = _has_sparse_cells(cells)
     # The means need no start: the first move draws them given these.
     log_rates = _jittered_log_rates(cells, rng)
     view("gamma")[:] = log_rates[0]
     view("theta")[:] = (log_rates[1:] - log_rates[0]).ravel()
     if model.overall is None:
-        chain.set_model(
-            compare(gamma, model.own, "gamma", is_sparse), view("s") if "s" in layout else None
-        )
+        cluster_effects = view("s") if "s" in layout else None
+        chain.set_model(compare(gamma, model.own, "gamma", is_sparse), cluster_effects)
     else:
         for name, member in (("a", "gamma"), ("phi", "theta")):
             outcome = index_into(layout, name, member)
@@ -82,10 +79,8 @@ def acceptance_rates(model: Model, layout: Layout, chains: list[Any]) -> NDArray
     for part, baseline, effect in (("cells", "gamma", model.own), ("overall", "a", model.overall)):
         if effect is not None:
             parts = [getattr(chain, part) for chain in chains]
-            for name, counter in (
-                (baseline, "gamma_accepted"),
-                (effect.slab.name, "theta_accepted"),
-            ):
+            counters = {baseline: "gamma_accepted", effect.slab.name: "theta_accepted"}
+            for name, counter in counters.items():
                 accepted = np.sum([getattr(own, counter) for own in parts], axis=0)
                 rates[layout[name].span] = accepted / sum(own.n_updates for own in parts)
     return rates

@@ -56,11 +56,11 @@ class Rates:
         is_common, tables = (exposed == has_outcome).all(axis=0), []
         for arm, label in enumerate(self.cells.arms):
             sets = self._sets(np.asarray(exposed[arm] & is_common), by_cluster=False)
-            table = sets.labels.assign(**self._totals(sets, arm, ""))
+            table = sets.labels.join(self._totals(sets, arm))
             table.insert(0, "treatment", label)
-            table["crude_rate"] = self.per * table["count"] / table["exposure"]
+            table["crude_rate"] = self.per * _crude_rate(table)
             limits = [self._interval(rates) for rates in self._draws(sets, arm)]
-            table[["rate", "rate_low", "rate_high"]] = np.vstack([np.empty((0, 3)), *limits])
+            table[_with_limits("rate")] = np.vstack([np.empty((0, 3)), *limits])
             tables.append(table)
         return pd.concat(tables, ignore_index=True)
 
@@ -69,25 +69,17 @@ class Rates:
     ) -> pd.DataFrame:
         """Compare two arms wherever both have exposure."""
         sets = self._sets(self.cells.exposure[[arm, other]].min(axis=0) > 0, by_cluster)
-        table = sets.labels.assign(
-            **self._totals(sets, arm, ""), **self._totals(sets, other, "comparator_")
-        )
+        own, theirs = self._totals(sets, arm), self._totals(sets, other)
+        table = sets.labels.join([own, theirs.add_prefix("comparator_")])
         table.insert(0, "treatment", self.cells.arms[arm])
         table.insert(1, "comparator", self.cells.arms[other])
-        crude = table["count"] / table["exposure"]
-        table["crude_rate_ratio"] = crude / (
-            table["comparator_count"] / table["comparator_exposure"]
-        )
+        table["crude_rate_ratio"] = _crude_rate(own) / _crude_rate(theirs)
         figures = [np.empty((0, 7))]
         for first, second in zip(self._draws(sets, arm), self._draws(sets, other), strict=True):
-            ratio = first / second
+            ratio, difference = first / second, first - second
             above = (ratio > (exceeding or 1)).mean(axis=1, keepdims=True)
-            figures.append(
-                np.hstack([self._interval(ratio), self._interval(first - second), above])
-            )
-        names = [
-            f"rate_{kind}{end}" for kind in ("ratio", "difference") for end in ("", "_low", "_high")
-        ]
+            figures.append(np.hstack([self._interval(ratio), self._interval(difference), above]))
+        names = [*_with_limits("rate_ratio"), *_with_limits("rate_difference")]
         table[[*names, "p_exceeds"]] = np.vstack(figures)
         return table.drop(columns=["p_exceeds"] if exceeding is None else [])
 
@@ -104,20 +96,16 @@ class Rates:
         pairs = np.flatnonzero(is_usable & (weights > 0))
         keys = ["cluster", "outcome_group", "outcome"][0 if by_cluster else 1 :]
         owner, example = alike([cells.pairs[key][pairs] for key in keys], len(pairs))
-        labels = pd.DataFrame(
-            {key: cells.levels[key][cells.pairs[key][pairs[example]]] for key in keys}
-        )
+        labels = {key: cells.levels[key][cells.pairs[key][pairs[example]]] for key in keys}
         order = np.argsort(owner, kind="stable")
         pairs, owner = pairs[order], owner[order]
-        return _Sets(labels, pairs, owner, weights[pairs] / sum_by(owner, weights[pairs])[owner])
+        shares = weights[pairs] / sum_by(owner, weights[pairs])[owner]
+        return _Sets(pd.DataFrame(labels), pairs, owner, shares)
 
-    def _totals(self, sets: _Sets, arm: int, prefix: str) -> dict[str, NDArray[np.generic]]:
-        return {
-            f"{prefix}count": sum_by(sets.owner, self.cells.count[arm, sets.pairs]).astype(
-                np.int64
-            ),
-            f"{prefix}exposure": sum_by(sets.owner, self.cells.exposure[arm, sets.pairs]),
-        }
+    def _totals(self, sets: _Sets, arm: int) -> pd.DataFrame:
+        count = sum_by(sets.owner, self.cells.count[arm, sets.pairs]).astype(np.int64)
+        exposure = sum_by(sets.owner, self.cells.exposure[arm, sets.pairs])
+        return pd.DataFrame({"count": count, "exposure": exposure})
 
     def _draws(self, sets: _Sets, arm: int) -> Iterator[Array]:
         """Yield the rates of a few sets at a time, by set and sample."""
@@ -127,13 +115,19 @@ class Rates:
             own = slice(start[some.start], start[some.stop])
             log_rate = self.posterior.samples("gamma", sets.pairs[own])
             if arm:
-                log_rate += self.posterior.samples(
-                    "theta", (arm - 1) * self.cells.count.shape[1] + sets.pairs[own]
-                )
+                effects = (arm - 1) * self.cells.count.shape[1] + sets.pairs[own]
+                log_rate += self.posterior.samples("theta", effects)
             weighted = self.per * sets.weights[own, None] * np.exp(log_rate)
             yield np.add.reduceat(weighted, start[some] - own.start)
 
     def _interval(self, draws: Array) -> Array:
-        return draw_statistics.quantiles(
-            np.sort(draws), [0.5, (1 - self.prob) / 2, (1 + self.prob) / 2]
-        )
+        levels = [0.5, (1 - self.prob) / 2, (1 + self.prob) / 2]
+        return draw_statistics.quantiles(np.sort(draws), levels)
+
+
+def _crude_rate(totals: pd.DataFrame) -> pd.Series:
+    return totals["count"] / totals["exposure"]
+
+
+def _with_limits(name: str) -> list[str]:
+    return [name, f"{name}_low", f"{name}_high"]

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -19,7 +20,12 @@ from bhpm_sk.tables.labels import encode, sum_by
 #: One number, a dict of them by variable, or a table with ``variable``, labels and ``value``.
 Settings: TypeAlias = float | Mapping[str, Any] | Table | None
 
-_POSITIVE = ("sigma2_", "tau2_", "w2", "omega2", "kappa2")
+_VARIANCES = ("sigma2_", "tau2_", "w2", "omega2", "kappa2")
+_TUNING = {  # each sampler's parameters, its width first
+    "laplace": [],
+    "slice": ["slice_width", "point_mass_weight"],
+    "metropolis": ["step_size", "point_mass_weight"],
+}
 
 
 def _as_table(name: str, settings: Settings, variables: Sequence[str]) -> pd.DataFrame:
@@ -48,35 +54,20 @@ def resolve(
     result = np.full((n_chains, layout.n_parameters), np.nan)
     if settings is None:
         return result
-    table = _as_table(name, settings, variables).reindex(
-        columns=["variable", "value", "chain", *layout.levels]
-    )
+    table = _as_table(name, settings, variables).reset_index(drop=True)
+    table = table.reindex(columns=["variable", "value", "chain", *layout.levels])
     values = validation.as_numbers(table["value"].rename(f"value of {name}"))
     given = table.drop(columns=["variable", "value"]).notna()
-    kinds = (
-        given.assign(variable=table["variable"]).groupby(["variable", *given], dropna=False).indices
-    )
-    for (variable, has_chain, *has_key), rows in sorted(
-        kinds.items(), key=lambda kind: sum(kind[0][1:])
-    ):
+    kinds = given.assign(variable=table["variable"]).groupby(["variable", *given], dropna=False)
+    least_specific_first = sorted(kinds.indices.items(), key=lambda kind: sum(kind[0][1:]))
+    for (variable, has_chain, *has_key), rows in least_specific_first:
         if variable not in variables:
             raise ValueError(f"{name} has {variable!r}, but can only set {list(variables)}.")
-        keys = [key for key, has in zip(layout.levels, has_key, strict=True) if has]
-        members, problem = layout[variable].codes, f"match no parameter of {variable}"
         own = table.iloc[rows]
-        wanted = pd.DataFrame(
-            {key: encode(own[key]).codes_among(layout.levels[key]) for key in keys}, index=rows
-        )
-        present = pd.DataFrame(
-            {key: members.get(key, -(2**40)) for key in keys}, index=range(layout[variable].size)
-        )
-        pairs = wanted.reset_index(names="row").merge(
-            present.reset_index(names="member"), how="inner" if keys else "cross"
-        )
+        pairs = _match(own[list(compress(layout.levels, has_key))], layout, variable)
         if len(unmatched := np.setdiff1d(rows, pairs["row"])):
-            raise ValueError(
-                f"The labels of {name} {problem} in {validation.name_rows(unmatched)}."
-            )
+            where = validation.name_rows(unmatched)
+            raise ValueError(f"The labels of {name} match no parameter of {variable} in {where}.")
         chain: Any = slice(None)
         if has_chain:
             if not own["chain"].isin(range(n_chains)).all():
@@ -86,26 +77,37 @@ def resolve(
     return result
 
 
+def _match(labels: pd.DataFrame, layout: Layout, variable: str) -> pd.DataFrame:
+    """Pair each ``row`` of labels with every ``member`` of a variable that has them."""
+    wanted = {key: encode(own).codes_among(layout.levels[key]) for key, own in labels.items()}
+    members, no_code = layout[variable].codes, -(2**40)
+    present = {key: members.get(key, no_code) for key in wanted}
+    return pd.merge(
+        pd.DataFrame({"row": labels.index, **wanted}),
+        pd.DataFrame({"member": range(layout[variable].size), **present}),
+        how="inner" if wanted else "cross",
+    )
+
+
 def starting_values(
     settings: Settings, model: Model, layout: Layout, n_chains: int
 ) -> NDArray[np.float64]:
     """Return the user's starting values by chain and position, NaN where there is none."""
     derived = {CLUSTER_MEAN, "theta" if model.overall else "s"}
-    names = [
-        n
-        for n, v in layout.variables.items()
-        if v.span.start < layout.n_parameters and n not in derived
-    ]
+    parameters = [v for v in layout.variables.values() if v.span.start < layout.n_parameters]
+    names = [variable.name for variable in parameters if variable.name not in derived]
     values = resolve("initial_values", settings, layout, names, n_chains)
-    low: float
-    high: float
     for name in names:
-        low, high = (
-            (0, 1) if name in ("pi", "rho") else (1, 1e6) if name.endswith("_pi") else (-200, 200)
-        )
-        low, high = (1e-12, 1e12) if name.startswith(_POSITIVE) else (low, high)
-        _check_range(f"initial_values of {name}", values[:, layout[name].span], low, high)
+        _check_range(f"initial_values of {name}", values[:, layout[name].span], *_range_of(name))
     return values
+
+
+def _range_of(variable: str) -> tuple[float, float]:
+    if variable in ("pi", "rho"):
+        return 0, 1
+    if variable in ("alpha_pi", "beta_pi"):
+        return 1, 1e6
+    return (1e-12, 1e12) if variable.startswith(_VARIANCES) else (-200, 200)
 
 
 def _check_range(name: str, values: NDArray[np.float64], low: float, high: float) -> None:
@@ -125,15 +127,13 @@ class ScalarSettings:
     @classmethod
     def collect(cls, estimator: Any, model: Model, layout: Layout, cells: Cells) -> Self | None:
         """Read an estimator's parameters; the default sampler needs none of this."""
-        name = {"slice": "slice_width", "metropolis": "step_size"}.get(estimator.sampler)
-        for unused in {"slice_width", "step_size", None if name else "point_mass_weight"} - {
-            name,
-            None,
-        }:
-            if getattr(estimator, str(unused)) is not None:
+        usable = _TUNING[estimator.sampler]
+        for unused in ("slice_width", "step_size", "point_mass_weight"):
+            if unused not in usable and getattr(estimator, unused) is not None:
                 raise ValueError(f"sampler={estimator.sampler!r} has no use for {unused}.")
-        if name is None:
+        if not usable:
             return None
+        name = usable[0]
         effects = [effect.slab.name for effect in model.effects]
         events = {"gamma": cells.count.sum(axis=0), effects[-1]: cells.count[1:].ravel()}
         if model.overall:

@@ -7,6 +7,7 @@ from bhpm_sk.mcmc.posterior import Posterior
 from bhpm_sk.outcomes.table import Cells
 from bhpm_sk.tables.labels import sum_by
 
+DEFAULT_THRESHOLD = 0.95
 #: Without this floor, strong signals would earn room under the rate for very weak ones.
 LEAST_EVIDENCE = 0.9
 
@@ -72,6 +73,16 @@ def list_not_estimable(cells: Cells) -> pd.DataFrame:
     )
 
 
+def evidence_of(effects: pd.DataFrame) -> pd.Series:
+    """Return the probability of each effect's likelier direction."""
+    return np.maximum(effects["p_increase"], effects["p_decrease"])
+
+
+def direction_of(effects: pd.DataFrame) -> pd.Series:
+    """Return 1 for each ``signal`` of an increase, -1 for one of a decrease, and otherwise 0."""
+    return np.sign(effects["p_increase"] - effects["p_decrease"]) * effects["signal"]
+
+
 def select_signals(
     effects: pd.DataFrame, threshold: float | None = None, fdr: float | None = None
 ) -> pd.DataFrame:
@@ -83,13 +94,13 @@ def select_signals(
     if fdr is not None and not 0 < fdr < 1:
         raise ValueError(f"fdr must be between 0 and 1, such as 0.05; got {fdr!r}.")
 
-    evidence = np.maximum(effects["p_increase"].to_numpy(), effects["p_decrease"].to_numpy())
+    evidence = evidence_of(effects).to_numpy()
     # Among effects that are certain, the clearest comes first.
     clarity = (effects["theta_mean"].abs() / effects["theta_sd"]).to_numpy()
     order = np.lexsort([-clarity, -evidence.round(12)])
     evidence = evidence[order]
     if fdr is None:
-        flagged = evidence > (0.95 if threshold is None else threshold)
+        flagged = evidence > (DEFAULT_THRESHOLD if threshold is None else threshold)
     else:
         false_share = np.cumsum(1 - evidence) / np.arange(1, len(evidence) + 1)
         flagged = (false_share <= fdr) & (evidence >= LEAST_EVIDENCE)

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Hashable, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -22,7 +23,7 @@ from bhpm_sk.outcomes.model import POOLINGS, lay_out, specify
 from bhpm_sk.outcomes.prediction import OutcomeRows
 from bhpm_sk.outcomes.priors import OutcomePriors
 from bhpm_sk.outcomes.table import collect_cells, find_roles
-from bhpm_sk.parameters import Seed, check_choice, check_priors, seed_sequence
+from bhpm_sk.parameters import Seed, check_choice, check_priors, listed, seed_sequence
 from bhpm_sk.tables.columns import ColumnMap
 from bhpm_sk.tables.frames import Table, to_pandas, whole_table
 
@@ -255,7 +256,7 @@ class BayesianHierarchicalPoisson(ChainEstimator):
             pooling=pooling,
             cluster_effects=self.cluster_effects,
         )
-        layout = lay_out(model, cells, [self.keep] if isinstance(self.keep, str) else self.keep)
+        layout = lay_out(model, cells, None if self.keep is None else listed(self.keep))
         scalar = ScalarSettings.collect(self, model, layout, cells)
         starts = starting_values(self.initial_values, model, layout, settings.n_chains)
         seed, chains = seed_sequence(self.random_state), list[Any]()
@@ -268,20 +269,14 @@ class BayesianHierarchicalPoisson(ChainEstimator):
             return chain
 
         posterior, diagnostics = driver.sample(start_chain, layout, settings, seed)
-        by_cell = effects.tabulate_effects(cells, posterior, "theta", self.n_jobs)
-        overall = (
-            effects.tabulate_effects(cells, posterior, "phi", self.n_jobs)
-            if model.overall
-            else None
-        )
+        tabulate = partial(effects.tabulate_effects, cells, posterior, n_jobs=self.n_jobs)
+        by_cell, overall = tabulate("theta"), tabulate("phi") if model.overall else None
 
         # Nothing is set until nothing can fail, so there are no half-fitted estimators.
         self.effects_, self._overall_effects = by_cell, overall
         self._acceptance_rates = acceptance_rates(model, layout, chains)
-        self._roles, self._cells, self._model, self._posterior = roles, cells, model, posterior
-        self.seed_, self._prediction_seed = seed.entropy, int(seed.generate_state(1)[0])
-        self.baseline_ = cells.baseline
-        self.diagnostics_, self.converged_ = diagnostics, diagnostics.converged
+        self._roles, self._cells, self._model, self.baseline_ = roles, cells, model, cells.baseline
+        self._note_run(posterior, diagnostics, seed)
         self._note_training_data(frame.columns, cells.count.sum(), cells.exposure.sum())
         return self
 
@@ -339,12 +334,10 @@ class BayesianHierarchicalPoisson(ChainEstimator):
         return flagged
 
     def _with_flags(self, overall: bool = False, **rule: Any) -> pd.DataFrame:
-        """Return all the effects, with their ``evidence`` and whether they are ``flagged``."""
+        """Return all the effects, with their ``evidence`` and whether each is a ``signal``."""
         table = self.overall_effects_ if overall else self.effects_
         flagged = table.index.isin(effects.select_signals(table, **rule).index)
-        return table.assign(
-            evidence=table[["p_increase", "p_decrease"]].max(axis=1), flagged=flagged
-        )
+        return table.assign(evidence=effects.evidence_of(table), signal=flagged)
 
     def contrast(
         self,

@@ -107,13 +107,9 @@ def specify(
         shapes=(priors.alpha_pi, priors.beta_pi),
         rates=(priors.alpha_pi_rate, priors.beta_pi_rate) if hierarchy == 3 else None,
     )
-    name, spread = (
-        "phi" if pooling.has_overall_effects else "theta",
-        variance("sigma2_theta", pi.keys),
-    )
-    effect = Effect(
-        Normal(name, by + keys, group_mean("theta", by), spread), pi if point_mass else None
-    )
+    name = "phi" if pooling.has_overall_effects else "theta"
+    slab = Normal(name, by + keys, group_mean("theta", by), variance("sigma2_theta", pi.keys))
+    effect = Effect(slab, pi if point_mass else None)
 
     gamma_mean, spread = group_mean("gamma", ()), variance("sigma2_gamma", pooling.group)
     has_s = cluster_effects and "cluster" not in pooling.group and len(cells.levels["cluster"]) > 1

@@ -109,9 +109,8 @@ def collect_cells(
 
     treatments = labels["treatment"]
     reference = _find_baseline(frame[roles["treatment"][0]], treatments.levels, baseline)
-    arm = np.where(
-        treatments.codes == reference, 0, treatments.codes + (treatments.codes < reference)
-    )
+    code = treatments.codes
+    arm = np.where(code == reference, 0, code + (code < reference))
     sizes = [len(labels[key].levels) for key in pair_keys]
     flat_pairs = np.ravel_multi_index([labels[key].codes for key in pair_keys], sizes)
     distinct_pairs, pair = np.unique(flat_pairs, return_inverse=True)

@@ -5,16 +5,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bhpm_sk.outcomes.effects import direction_of, evidence_of
 from bhpm_sk.plots import style
 from bhpm_sk.plots.style import MARKS, Axes
 
 
 def _with_evidence(source: Any, threshold: float) -> pd.DataFrame:
     effects = style.table_of(source, "effects_")
-    evidence = effects[["p_increase", "p_decrease"]].max(axis="columns")
-    flagged = effects.get("signal", evidence > threshold)
-    direction = np.sign(effects["p_increase"] - effects["p_decrease"]) * flagged
-    return effects.assign(evidence=evidence, direction=direction).reset_index(drop=True)
+    evidence = evidence_of(effects)
+    effects = effects.assign(evidence=evidence, signal=effects.get("signal", evidence > threshold))
+    return effects.assign(direction=direction_of(effects)).reset_index(drop=True)
 
 
 def _varying(effects: pd.DataFrame, names: list[str]) -> list[str]:
@@ -25,15 +25,7 @@ def _legend(ax: Axes) -> None:
     names = {1: "signal of an increase", -1: "signal of a decrease", 0: "no signal"}
     for direction, (colour, marker) in MARKS.items():
         ax.plot([], [], marker, color=colour, markersize=5, label=names[direction])
-    ax.legend(
-        loc="lower right",
-        bbox_to_anchor=(1, 1),
-        ncols=3,
-        frameon=False,
-        fontsize=8,
-        handletextpad=0.1,
-        columnspacing=0.8,
-    )
+    style.legend(ax)
 
 
 def forest(
@@ -78,10 +70,10 @@ def forest(
     for row in headings:
         ax.get_yticklabels()[row].set_fontweight("bold")
         ax.axhline(row - 0.5, color="#DDDDDD", linewidth=0.6, zorder=0)
-    left_out = f"\nthe {len(shown)} of {len(table):,} with most evidence" * (
-        len(shown) < len(table)
-    )
-    style.ratio_axis(ax, f"Rate ratio and 95% interval{left_out}")
+    label = "Rate ratio and 95% interval"
+    if len(shown) < len(table):
+        label += f"\nthe {len(shown)} of {len(table):,} with most evidence"
+    style.ratio_axis(ax, label)
     _legend(ax)
     return ax
 
@@ -100,20 +92,8 @@ def volcano(effects: Any, *, ax: "Axes | None" = None, threshold: float = 0.95) 
     """
     table, ax = _with_evidence(effects, threshold), style.prepare(ax)
     for direction, own in table.groupby("direction"):
-        colour, marker = MARKS[direction]
-        looks: dict[str, Any] = {
-            "s": 26 if direction else 12,
-            "alpha": 0.9 if direction else 0.45,
-            "linewidths": 0,
-        }
-        ax.scatter(
-            np.exp(own["theta_mean"]),
-            own["evidence"],
-            c=colour,
-            marker=marker,
-            rasterized=len(own) > style.MANY_POINTS,
-            **looks,
-        )
+        size, alpha = (26, 0.9) if direction else (12, 0.45)
+        style.scatter(ax, np.exp(own["theta_mean"]), own["evidence"], direction, size, alpha)
     ax.set(ylim=(-0.03, 1.03), ylabel="Probability of the likelier direction")
     style.ratio_axis(ax, "Rate ratio (geometric mean)")
     _legend(ax)

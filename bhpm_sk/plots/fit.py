@@ -8,11 +8,15 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import special
 
-from bhpm_sk.checks.fitted import join
+from bhpm_sk.checks.fitted import Fitted, join
+from bhpm_sk.parameters import listed
 from bhpm_sk.plots import style
 from bhpm_sk.plots.style import HIGH, LOW, PLAIN, Axes
 from bhpm_sk.tables.labels import encode_columns, sum_by
 from bhpm_sk.tables.positions import require
+
+#: Matches the variables of a regression that are log rate ratios.
+RATIO_VARIABLES = "coef|effect_|walk_"
 
 
 def rootogram(check: Any, *, ax: "Axes | None" = None) -> Axes:
@@ -36,7 +40,7 @@ def rootogram(check: Any, *, ax: "Axes | None" = None) -> Axes:
     ax.set_yscale("function", functions=(lambda y: np.sqrt(np.abs(y)), np.square))
     ax.set(xlabel="Count", ylabel="Rows (square-root scale)", ylim=(0, None))
     ax.locator_params(integer=True, nbins=6)
-    ax.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, frameon=False, fontsize=8)
+    style.legend(ax)
     return ax
 
 
@@ -45,12 +49,10 @@ def residual_quantiles(values: ArrayLike) -> pd.DataFrame:
     ordered = np.sort(pd.Series(values).dropna())
     n = len(ordered)
     ends = special.ndtri(np.array([0.5, n - 0.5]) / n)
-    rank = np.unique(
-        (special.ndtr(np.linspace(ends[0], ends[1], 200)) * n).astype(int).clip(0, n - 1)
-    )
-    normal, low, high = special.ndtri(
-        special.betaincinv(rank + 1, n - rank, [[0.5], [0.025], [0.975]])
-    )
+    shares = special.ndtr(np.linspace(ends[0], ends[1], 200))
+    rank = np.unique((shares * n).astype(int).clip(0, n - 1))
+    of_uniform = special.betaincinv(rank + 1, n - rank, [[0.5], [0.025], [0.975]])
+    normal, low, high = special.ndtri(of_uniform)
     return pd.DataFrame({"normal": normal, "low": low, "high": high, "residual": ordered[rank]})
 
 
@@ -73,7 +75,7 @@ def residuals(check: Any, *, ax: "Axes | None" = None) -> Axes:
     ax.fill_between(table["normal"], table["low"], table["high"], color="#DDDDDD", label="95% band")
     ax.plot(table["normal"], table["residual"], "o", color=LOW, markersize=3, label="residuals")
     ax.set(xlabel="Standard normal quantile", ylabel="Quantile residual")
-    ax.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, frameon=False, fontsize=8)
+    style.legend(ax)
     return ax
 
 
@@ -94,7 +96,7 @@ def coefficients(model: Any, *, ax: "Axes | None" = None, max_rows: int = 40) ->
     matplotlib.axes.Axes
     """
     table = model if isinstance(model, pd.DataFrame) else model.summary()
-    table = table[table["variable"].str.match("coef|effect_|walk_")]
+    table = table[table["variable"].str.match(RATIO_VARIABLES)]
     clarity = (table["mean"] / table["sd"]).abs().fillna(0)
     shown = table.loc[clarity.nlargest(max_rows).index.sort_values()]
     ratio, low, high = np.exp(shown[["median", "hdi_low", "hdi_high"]].clip(-50, 50).to_numpy().T)
@@ -109,27 +111,16 @@ def coefficients(model: Any, *, ax: "Axes | None" = None, max_rows: int = 40) ->
     return ax
 
 
-def cell_means(model: Any, X: Any, y: ArrayLike | None, by: Sequence[Hashable]) -> pd.DataFrame:
+def cell_means(fitted: Fitted, by: Sequence[Hashable]) -> pd.DataFrame:
     """Return each cell's mean count, completed by imputation where counts are missing."""
-    model, _, rows, counts = join(model, X, y)
-    cells = encode_columns(rows.frame, [require(rows.frame.columns, n) for n in by], strict=False)
-    missing, size = np.flatnonzero(np.isnan(counts)), np.bincount(cells.codes)
-    draws = model._sample(rows, missing, 400, 0)
-    totals = sum_by(cells.codes, np.nan_to_num(counts)) + [
-        sum_by(cells.codes[missing], d, len(size)) for d in draws
-    ]
-    mean, low, high = np.quantile(totals / size, [0.5, 0.025, 0.975], axis=0)
-    n_missing = np.bincount(cells.codes[missing], minlength=len(size))
-    return pd.DataFrame(
-        {
-            "cell": cells.levels,
-            "rows": size,
-            "missing": n_missing,
-            "mean": mean,
-            "low": low,
-            "high": high,
-        }
-    )
+    frame, missing = fitted.rows.frame, np.flatnonzero(np.isnan(fitted.counts))
+    cell, names = encode_columns(frame, [require(frame.columns, n) for n in by], strict=False)
+    draws = fitted.model._sample(fitted.rows, missing, 400, 0)
+    imputed = [sum_by(cell[missing], draw, len(names)) for draw in draws]
+    means = (sum_by(cell, np.nan_to_num(fitted.counts)) + imputed) / np.bincount(cell)
+    mean, low, high = np.quantile(means, [0.5, 0.025, 0.975], axis=0)
+    sizes = {"rows": np.bincount(cell), "missing": np.bincount(cell[missing], minlength=len(names))}
+    return pd.DataFrame({"cell": names, **sizes, "mean": mean, "low": low, "high": high})
 
 
 def imputed_cells(
@@ -157,24 +148,16 @@ def imputed_cells(
     -------
     matplotlib.axes.Axes
     """
-    if not isinstance(model, pd.DataFrame) and not len(by):
+    if isinstance(model, pd.DataFrame):
+        cells = model.reset_index(drop=True)
+    elif by := listed(by):
+        cells = cell_means(join(model, X, y), by)
+    else:
         raise ValueError("Say in `by` which columns make a cell.")
-    cells = (
-        model
-        if isinstance(model, pd.DataFrame)
-        else cell_means(model, X, y, [by] if isinstance(by, str) else by)
-    )
-    cells, ax = cells.reset_index(drop=True), style.prepare(ax, 5.5)
     seen, imputed = cells[cells["missing"] == 0], cells[cells["missing"] > 0]
-    ax.plot(
-        seen.index,
-        seen["mean"],
-        "o",
-        color=PLAIN,
-        markersize=3,
-        label="observed",
-        rasterized=len(seen) > style.MANY_POINTS,
-    )
+    ax = style.prepare(ax, 5.5)
+    is_many = len(seen) > style.MANY_POINTS
+    ax.plot(seen.index, seen["mean"], "o", color=PLAIN, ms=3, label="observed", rasterized=is_many)
     ax.vlines(imputed.index, imputed["low"], imputed["high"], color=HIGH)
     ax.plot(imputed.index, imputed["mean"], "D", color=HIGH, markersize=4, label="imputed")
     # Name the imputed cells first, and others where there is room.
@@ -182,9 +165,8 @@ def imputed_cells(
     for row in [*imputed.index[:500], *seen.index[:: len(cells) // 500 + 1]]:
         if all(abs(row - other) >= len(cells) / 45 for other in named):
             named.append(row)
-    ax.set_xticks(
-        named, [style.text(cells["cell"][row], 32) for row in named], rotation=90, fontsize=7
-    )
+    names = [style.text(cells["cell"][row], 32) for row in named]
+    ax.set_xticks(named, names, rotation=90, fontsize=7)
     ax.set(ylabel="Mean count", ylim=(0, None))
-    ax.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, frameon=False, fontsize=8)
+    style.legend(ax)
     return ax

@@ -68,6 +68,21 @@ def ratio_axis(ax: Axes, label: str) -> None:
     ax.set_xlabel(label)
 
 
+def legend(ax: Axes) -> None:
+    """Put the legend in one row above the plot, where it hides nothing."""
+    spacing: dict[str, Any] = {"handletextpad": 0.4, "columnspacing": 1.2}
+    ax.legend(
+        loc="lower right", bbox_to_anchor=(1, 1), ncols=4, frameon=False, fontsize=8, **spacing
+    )
+
+
+def scatter(ax: Axes, x: Any, y: Any, direction: int, size: float, alpha: float = 1) -> None:
+    """Draw points in the marks of a direction; many of them as an image, to keep files small."""
+    colour, marker = MARKS[direction]
+    is_many = len(x) > MANY_POINTS
+    ax.scatter(x, y, size, colour, marker=marker, alpha=alpha, linewidths=0, rasterized=is_many)
+
+
 def note(ax: Axes, words: str) -> None:
     """Say above the plot what it leaves out."""
     ax.set_title(words, fontsize=8, loc="right", color=PLAIN)

@@ -49,10 +49,8 @@ def funnel(model: Any, *, ax: "Axes | None" = None, limits: pd.DataFrame | None 
     rates, ax = style.table_of(model, "rates_").query("exposure > 0"), style.prepare(ax)
     limits = funnel_limits(model, rates["exposure"]) if limits is None else limits
     for name, label, line in (("95", "95% limits", "--"), ("998", "99.8% limits", ":")):
-        ax.plot(limits["exposure"], limits[f"low_{name}"], line, color=PLAIN, linewidth=1)
-        ax.plot(
-            limits["exposure"], limits[f"high_{name}"], line, color=PLAIN, linewidth=1, label=label
-        )
+        ends = limits[[f"low_{name}", f"high_{name}"]]
+        ax.plot(limits["exposure"], ends, line, color=PLAIN, linewidth=1, label=[label, "_"])
     ax.axhline(limits["average"].iloc[0], color=PLAIN, linewidth=1, label="average")
     low, high = (
         np.interp(rates["exposure"], limits["exposure"], limits[end])
@@ -60,28 +58,15 @@ def funnel(model: Any, *, ax: "Axes | None" = None, limits: pd.DataFrame | None 
     )
     outside = 1 * (rates["crude_rate"] > high) - (rates["crude_rate"] < low)
     for direction, own in rates.groupby(outside.to_numpy()):
-        colour, marker = MARKS[direction]
         size = 24 if len(rates) < 300 else 6
-        ax.scatter(
-            own["exposure"],
-            own["crude_rate"],
-            size,
-            colour,
-            marker=marker,
-            linewidths=0,
-            rasterized=len(own) > style.MANY_POINTS,
-        )
-    for row in rates[outside != 0].itertuples() if np.count_nonzero(outside) <= 6 else []:
-        looks: dict[str, Any] = {
-            "xytext": (0, 5),
-            "textcoords": "offset points",
-            "fontsize": 8,
-            "ha": "center",
-        }
-        ax.annotate(style.text(row.unit, 20), (row.exposure, row.crude_rate), **looks)
+        style.scatter(ax, own["exposure"], own["crude_rate"], direction, size)
+    if np.count_nonzero(outside) <= 6:
+        for row in rates[outside != 0].itertuples():
+            name, point = style.text(row.unit, 20), (row.exposure, row.crude_rate)
+            ax.annotate(name, point, (0, 5), textcoords="offset points", fontsize=8, ha="center")
     top = 1.15 * max(rates["crude_rate"].max(), limits["high_95"].iloc[-1])
     ax.set(xscale="log", xlabel="Exposure", ylabel="Crude rate", ylim=(-0.02 * top, top))
-    ax.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=3, frameon=False, fontsize=8)
+    style.legend(ax)
     return ax
 
 
@@ -105,30 +90,15 @@ def caterpillar(model: Any, *, ax: "Axes | None" = None) -> Axes:
     ax = style.prepare(ax, style.height_for(len(shown)) if is_named else 6)
     above = shown["p_above_average"]
     names = {1: "above average", -1: "below average", 0: "not clearly either"}
+    width, size = (1.2, 5) if is_named else (0.4, 2)
     for direction, own in shown.groupby(1 * (above > 0.975) - (above < 0.025)):
-        colour, marker = MARKS[direction]
-        ax.hlines(
-            own.index, own["low"], own["high"], color=colour, linewidth=1.2 if is_named else 0.4
-        )
-        ax.plot(
-            own["mean"],
-            own.index,
-            marker,
-            color=colour,
-            markersize=5 if is_named else 2,
-            label=names[direction],
-        )
-    ax.plot(
-        shown["crude_rate"],
-        shown.index,
-        "kx",
-        markersize=4 if is_named else 2,
-        markeredgewidth=0.6,
-        label="crude rate",
-    )
+        (colour, marker), name = MARKS[direction], names[direction]
+        ax.hlines(own.index, own["low"], own["high"], color=colour, linewidth=width)
+        ax.plot(own["mean"], own.index, marker, color=colour, markersize=size, label=name)
+    ax.plot(shown["crude_rate"], shown.index, "kx", ms=0.85 * size, mew=0.6, label="crude rate")
     style.label_rows(ax, [style.text(unit) for unit in shown["unit"]] if is_named else [])
     ax.set(ylim=(len(shown), -1), xlabel="Shrunken rate and 95% interval")
     if not is_named:
         ax.set_ylabel(f"{len(shown):,} of {len(rates):,} units, in order of rate")
-    ax.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=4, frameon=False, fontsize=8)
+    style.legend(ax)
     return ax

@@ -106,9 +106,8 @@ def _code_patients(
 ) -> tuple[Lookup, pd.DataFrame, dict[str, Days]]:
     dates = patients.dates(day_first)
     if {"observed_from", "observed_to"} <= set(dates):
-        backwards = (dates["observed_to"] < dates["observed_from"]) & (
-            dates["observed_from"] != NO_DATE
-        )
+        start, end = dates["observed_from"], dates["observed_to"]
+        backwards = (end < start) & (start != NO_DATE)
         patients.refuse(backwards, "observed_to", "is before the start of observation")
     covariates = patients.frame.drop(columns=[patients.roles["patient"], POSITION], errors="ignore")
     cohort = Lookup(patients.identifiers)
@@ -144,16 +143,12 @@ def _code_episodes(
     if n_patients:
         birth, _, observed_to = patient_dates
         known, born = patient >= 0, birth.take(patient)
-        episodes.refuse(
-            known & (start < born) & (born != NO_DATE),
-            "start",
-            "is before the patient's birth_date",
-        )
+        is_unborn = known & (start < born) & (born != NO_DATE)
+        episodes.refuse(is_unborn, "start", "is before the patient's birth_date")
         if (is_open := known & (end == NO_DATE)).any():
             advice = "An open episode needs the patient's observed_to, in the patients table."
-            episodes.refuse(
-                is_open & (observed_to[patient] == NO_DATE), "end", "is missing", advice
-            )
+            is_endless = is_open & (observed_to[patient] == NO_DATE)
+            episodes.refuse(is_endless, "end", "is missing", advice)
     arranged = sort_by_patient(patient, n_patients, treatments.codes, start, end)
     return ByPatient(treatments.levels, *arranged)
 

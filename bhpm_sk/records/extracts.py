@@ -8,7 +8,7 @@ import pandas as pd
 
 from bhpm_sk.records.sources import POSITION, ROLES, find_roles
 from bhpm_sk.tables.columns import ColumnMap, require_column
-from bhpm_sk.tables.dates import from_sas_days
+from bhpm_sk.tables.sas import from_sas_days, restore_zeros
 
 ADAM_COLUMNS = {
     "patient": "USUBJID",
@@ -55,7 +55,7 @@ def _decoded(frame: pd.DataFrame) -> pd.DataFrame:
         if pd.api.types.infer_dtype(column) == "bytes":
             frame[name] = column.str.decode("latin-1")
         elif column.dtype.kind == "f":
-            frame[name] = column.mask(column.abs() < 1e-70, 0)
+            frame[name] = restore_zeros(column)
     return frame
 
 

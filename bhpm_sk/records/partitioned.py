@@ -89,9 +89,8 @@ class PartitionedRecords:
             marked = [dask.delayed(_mark)(piece, keys[name], i) for i, piece in enumerate(pieces)]
             meta = _mark(dd.utils.make_meta(frames[name]), keys[name], 0)
             frame = dd.from_delayed(marked, meta, verify_meta=False)
-            dealt.append(
-                frame.shuffle(_HASH, npartitions=n_partitions, ignore_index=True).to_delayed()
-            )
+            shuffled = frame.shuffle(_HASH, npartitions=n_partitions, ignore_index=True)
+            dealt.append(shuffled.to_delayed())
         build = dask.delayed(_code)
         self._parts = [build(columns, day_first, *parts) for parts in zip(*dealt, strict=True)]
         self.start_days, self.lag_days = 1, 0

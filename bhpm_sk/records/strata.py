@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from bhpm_sk.parameters import listed
 from bhpm_sk.records.stratifiers import assign_stratum, fit_stratifier
 from bhpm_sk.tables.columns import LABEL_ROLES, NUMBER_ROLES, require_column, standard_name
 from bhpm_sk.tables.labels import encode, refuse_identifiers, refuse_near_duplicates
@@ -25,7 +26,7 @@ class Cohort(NamedTuple):
 
 def as_names(name: str, value: Any) -> list[Hashable]:
     """Take one column's name, or several."""
-    names = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    names = listed(value)
     if not all(isinstance(item, str | int) for item in names):
         raise ValueError(f"{name} must be a list of column names; got {value!r}.")
     return list(dict.fromkeys(names))

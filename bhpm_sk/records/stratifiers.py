@@ -40,24 +40,28 @@ def fit_stratifier(stratifier: Any, covariates: pd.DataFrame, treatment: pd.Seri
     # In an order of their own, so that the order of the user's rows does not matter.
     hashes = pd.util.hash_pandas_object(covariates.assign(_=treatment.to_numpy()), index=False)
     rows = np.argsort(hashes.to_numpy())
-    for _ in range(20):
-        model.fit(covariates.iloc[rows], treatment.iloc[rows])
-        if not hasattr(model, "predict"):
-            break
-        cluster = pd.factorize(model.predict(covariates.iloc[rows]))[0]
-        is_exposed = np.bincount(cluster)[cluster] < SMALLEST_CLUSTER
-        if not is_exposed.any():
-            break
-        rows = rows[~is_exposed]  # they will join the nearest cluster of the others
-        if not len(rows):
-            break
-    if not len(rows) or (hasattr(model, "predict") and is_exposed.any()):
-        raise ValueError(
-            f"The stratifier keeps finding strata of under {SMALLEST_CLUSTER} patients. "
-            "Ask it for fewer."
-        )
+    _fit_without_small_clusters(model, covariates.iloc[rows], treatment.iloc[rows])
     _forget_patients(model)
     return model
+
+
+def _fit_without_small_clusters(model: Any, covariates: pd.DataFrame, treatment: pd.Series) -> None:
+    """Refit without the patients of small clusters, who will join the nearest of the others."""
+    for _ in range(20):
+        model.fit(covariates, treatment)
+        if not hasattr(model, "predict"):
+            return
+        cluster = pd.factorize(model.predict(covariates))[0]
+        is_hidden = np.bincount(cluster)[cluster] >= SMALLEST_CLUSTER
+        if is_hidden.all():
+            return
+        if not is_hidden.any():
+            break
+        covariates, treatment = covariates[is_hidden], treatment[is_hidden]
+    raise ValueError(
+        f"The stratifier keeps finding strata of under {SMALLEST_CLUSTER} patients. "
+        "Ask it for fewer."
+    )
 
 
 def _encoder(covariates: pd.DataFrame) -> Any:
@@ -92,9 +96,8 @@ def assign_stratum(model: Any, covariates: pd.DataFrame) -> pd.Series:
     complete = covariates.notna().all(axis="columns").to_numpy()
     strata = np.full(len(covariates), None)
     if complete.any():
-        values = getattr(model, "predict" if hasattr(model, "predict") else "transform")(
-            covariates[complete]
-        )
+        assign = model.predict if hasattr(model, "predict") else model.transform
+        values = assign(covariates[complete])
         values = np.asarray(values.toarray() if sparse.issparse(values) else values)
         if values.dtype.kind not in "biuf" or (values % 1 != 0).any():
             raise TypeError(

@@ -54,12 +54,8 @@ class Sweeper:
         occupied = np.flatnonzero(total("days"))
         cells = self._label(records, occupied, strata)
         outcomes, treatments = records.events.levels, records.episodes.levels
-        tally = Tally(
-            cells,
-            total("days", occupied) * 1.0,
-            outcomes,
-            total("totals", occupied)[:, :, :3] * 1.0,
-        )
+        days, totals = total("days", occupied), total("totals", occupied)[:, :, :3]
+        tally = Tally(cells, days.astype(float), outcomes, totals.astype(float))
         ledger = Ledger(
             statuses=total("statuses"),
             fates=pd.DataFrame(total("fates"), index=outcomes),
@@ -165,10 +161,8 @@ class Sweeper:
         labels = strata.iloc[stratum].reset_index(drop=True)
         labels.insert(0, "treatment", pd.Series(treatments[treatment], dtype=object))
         for name, code in zip(("age_band", "period"), codes, strict=True):
-            if name in self.design.bands:
-                labels[name] = pd.Categorical.from_codes(
-                    code, self.design.bands[name], ordered=True
-                )
+            if bands := self.design.bands.get(name):
+                labels[name] = pd.Categorical.from_codes(code, bands, ordered=True)
         return labels
 
 

@@ -1,16 +1,13 @@
 """The roles of a regression's columns, given by name or by position."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any, Self
 
 import pandas as pd
 
+from bhpm_sk.parameters import listed
 from bhpm_sk.tables.positions import find, find_exposure, require
-
-
-def _listed(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
 
 
 @dataclass(frozen=True)
@@ -29,12 +26,12 @@ class Roles:
         """Resolve an estimator's parameters against a table's columns."""
 
         def named(value: Any) -> list[Hashable]:
-            names = [] if value is None else _listed(value)
+            names = [] if value is None else listed(value)
             return list(dict.fromkeys(require(columns, name) for name in names))
 
         count, exposure = find(columns, "count"), find_exposure(columns, estimator.exposure)
         effects = () if estimator.random_effects is None else estimator.random_effects
-        factors = list(dict.fromkeys(tuple(named(term)) for term in _listed(effects)))
+        factors = list(dict.fromkeys(tuple(named(term)) for term in listed(effects)))
         walks = named(estimator.random_walks)
         inflated = estimator.zero_inflated
         zero = [] if pd.api.types.is_bool(inflated) else named(inflated)

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted
 
 from bhpm_sk.base import ChainEstimator
 from bhpm_sk.mcmc import driver
@@ -154,14 +153,12 @@ class HierarchicalPoissonRegressor(ChainEstimator):
         builder.run_pilot(seed.spawn(1)[0])
         posterior, diagnostics = driver.sample(builder, layout, settings, seed)
 
-        self._model, self._posterior = model, posterior
-        self._was_fitted_on_array = not is_table(X)
-        self.seed_, self._prediction_seed = seed.entropy, int(seed.generate_state(1)[0])
+        self._model, self._was_fitted_on_array = model, not is_table(X)
         means = posterior.estimates.mean
         self.intercept_ = float(means[layout["intercept"].span][0])
         self.coef_ = means[layout["coef"].span].copy() if "coef" in layout else np.empty(0)
         self.coef_names_ = model.predictors.names().to_numpy(object)
-        self.diagnostics_, self.converged_ = diagnostics, diagnostics.converged
+        self._note_run(posterior, diagnostics, seed)
         self._note_training_data(frame.columns, cells.events.sum(), cells.exposure.sum())
         return self
 
@@ -199,8 +196,7 @@ class HierarchicalPoissonRegressor(ChainEstimator):
         -------
         ndarray of shape (n_draws, n_rows)
         """
-        check_is_fitted(self)
-        rows = self._rows(X)
+        rows = self._fitted_rows(X)
         counts = rows.counts(y, allow_missing=True)
         shifts = np.asarray(shift, dtype=float)
         if shifts.shape not in ((), counts.shape) or not (np.abs(shifts) < 100).all():

@@ -107,14 +107,12 @@ def find_leaps(chain: Any, root: Array) -> Array:
 
     Such are a category without events, or a dispersion when there is no overdispersion.
     """
-    covariance, leaps = root @ root.T, []
+    covariance, probe, leaps = root @ root.T, chain.coefficients.probe, []
     for direction in covariance / np.sqrt(np.diag(covariance))[:, None]:
         reach = 0.0
         for sign in (-1, 1):
             distance = 4.0  # standard deviations, where a normal has fallen by 8
-            while (
-                distance < 100 and chain.coefficients.probe(sign * distance * direction)[0] > -5.5
-            ):
+            while distance < 100 and probe(sign * distance * direction)[0] > -5.5:
                 reach, distance = max(reach, distance), 1.5 * distance
         if reach:
             leaps.append(max(0.7 * reach, 4) * direction)

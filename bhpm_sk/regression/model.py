@@ -68,10 +68,8 @@ def specify(
     is_inflated: bool,
 ) -> tuple[Model, Cells]:
     """Validate a table, and collapse the rows that have both a count and exposure."""
-    column, exposure = (
-        validation.counts_of(frame, y, roles.count),
-        read_exposure(frame, roles.exposure),
-    )
+    column = validation.counts_of(frame, y, roles.count)
+    exposure = read_exposure(frame, roles.exposure)
     counts = validation.as_counts(column, allow_missing=True, allow_fractions=True)
     validation.refuse_events_without_exposure(counts, exposure, roles.exposure)
     _warn_of_fractions(counts)
@@ -97,6 +95,7 @@ def specify(
         totals = sum_in_order(cell, exposure, len(example))
         mean_exposure = np.where(rows > 0, totals / rows.clip(min=1), 1)
     distinct, frequencies = np.unique(counts if is_overdispersed else [0.0], return_counts=True)
+    zero_design = zero_predictors.design(zero_values, used[example])
     cells = Cells(
         rows=rows,
         zeros=sum_by(cell, counts == 0, len(example)),
@@ -104,28 +103,18 @@ def specify(
         log_exposure=np.log(mean_exposure),
         histogram=(distinct, frequencies.astype(float)),
         design=predictors.design(values, used[example]),
-        zero_design=zero_predictors.design(zero_values, used[example])[
-            : None if is_inflated else 0
-        ],
+        zero_design=zero_design if is_inflated else zero_design[:0],
         levels=[codes[example].astype(np.int32) for _, codes in learnt],
     )
-    model = Model(
-        roles,
-        predictors,
-        zero_predictors if is_inflated else None,
-        [term for term, _ in learnt],
-        is_overdispersed,
-        support=[
-            # Zeros alone bound nothing if they could be structural.
-            sum_by(codes, counts > 0 if is_inflated else np.ones(len(used)), size)
-            for codes, size in (
-                *((codes, len(term.levels)) for term, codes in learnt),
-                *((codes[used], size) for codes, size in predictors.categorical(values)),
-                (np.zeros(len(used), dtype=np.intp), 1),
-            )
-        ],
-    )
-    return model, cells
+
+    groupings = [(codes, len(term.levels)) for term, codes in learnt]
+    groupings += [(codes[used], size) for codes, size in predictors.categorical(values)]
+    groupings.append((np.zeros(len(used), dtype=np.intp), 1))
+    # Zeros alone bound nothing if they could be structural.
+    is_binding = counts > 0 if is_inflated else np.ones(len(used))
+    support = [sum_by(codes, is_binding, size) for codes, size in groupings]
+    terms, of_zeros = [term for term, _ in learnt], zero_predictors if is_inflated else None
+    return Model(roles, predictors, of_zeros, terms, is_overdispersed, support), cells
 
 
 def _warn_of_fractions(counts: Array) -> None:

@@ -13,12 +13,7 @@ from bhpm_sk.mcmc.population import Draws, Population
 from bhpm_sk.mcmc.posterior import Posterior
 from bhpm_sk.parameters import check_size
 from bhpm_sk.predictive import CountLaw, Rows
-from bhpm_sk.regression.model import (
-    STANDARD,
-    STANDARD_ZERO,
-    Model,
-    key_of,
-)
+from bhpm_sk.regression.model import STANDARD, STANDARD_ZERO, Model, key_of
 from bhpm_sk.regression.terms import Array, Factor, Walk
 from bhpm_sk.tables.columns import require_column
 from bhpm_sk.tables.labels import alike, sum_by
@@ -126,15 +121,15 @@ class RegressionRows(Rows):
         self.exposure, self.exposure_column = read_exposure(frame, roles.exposure), roles.exposure
         self.n_samples, self.model, self._posterior = posterior.n_samples, model, posterior
 
-        self.named, self._seed = frame, seed  # with the columns as fit knew them
-        self._values = model.predictors.read(frame)
-        self._zero_values = model.zero_predictors.read(frame) if model.zero_predictors else []
+        self._seed = seed
+        self.values = model.predictors.read(frame)
+        self.zero_values = model.zero_predictors.read(frame) if model.zero_predictors else []
         self.terms: list[FactorRows | WalkRows] = []
         for term in model.terms:
             fitted = frame, posterior, posterior.samples(model.sigma_of(term), [0]), seed
             rows = WalkRows(term, *fitted) if isinstance(term, Walk) else FactorRows(term, *fitted)
             self.terms.append(rows)
-        keys = [*(rows.codes for rows in self.terms), *self._values, *self._zero_values]
+        keys = [*(rows.codes for rows in self.terms), *self.values, *self.zero_values]
         self.cell = alike(keys, len(frame))[0]
         self._draws = {
             name: posterior.samples(name, np.arange(posterior.layout[name].size))
@@ -200,12 +195,12 @@ class RegressionRows(Rows):
         return self._law(rows, exposure, [term.draws(rows) for term in self.terms])
 
     def _law(self, rows: NDArray[np.intp], exposure: Array, effects: list[Draws]) -> CountLaw:
-        log_rate = self.model.predictors.design(self._values, rows).T @ self._draws[STANDARD]
+        log_rate = self.model.predictors.design(self.values, rows).T @ self._draws[STANDARD]
         for effect in effects:
             log_rate += effect
         zero_prob = None
         if predictors := self.model.zero_predictors:
-            design = predictors.design(self._zero_values, rows if self._zero_values else rows[:1])
+            design = predictors.design(self.zero_values, rows if self.zero_values else rows[:1])
             zero_prob = expit((design.T @ self._draws[STANDARD_ZERO]).clip(-700, 36))
         return CountLaw(log_rate, exposure[:, None], self._draws.get("dispersion"), zero_prob)
 
@@ -214,7 +209,7 @@ class RegressionRows(Rows):
         """Mark the rows whose rate has no posterior mean that draws could estimate."""
         # Under a negative binomial, n rows bound a rate only as its power -n * dispersion.
         dispersion = np.quantile(self._draws.get("dispersion", 2.0), 0.05)
-        categories = [codes for codes, _ in self.model.predictors.categorical(self._values)]
+        categories = [codes for codes, _ in self.model.predictors.categorical(self.values)]
         levels = [*(term.codes for term in self.terms), *categories, np.zeros(len(self), int)]
         by_level = zip(levels, self.model.support, strict=True)
         return np.any([(c < 0) | (n[c.clip(0)] * dispersion < 2) for c, n in by_level], axis=0)

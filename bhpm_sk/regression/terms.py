@@ -79,9 +79,8 @@ class Walk:
         times, first, codes = np.unique(times[used], return_index=True, return_inverse=True)
         if len(times) < 2:
             raise ValueError(f"A random walk over {name!r} needs at least two times with data.")
-        return cls(
-            name, pd.Index(column.iloc[used[first]].tolist()), times, order, holds_dates
-        ), codes
+        levels = pd.Index(column.iloc[used[first]].tolist())
+        return cls(name, levels, times, order, holds_dates), codes
 
     @property
     def name(self) -> str:

@@ -41,20 +41,17 @@ def find_trades(model: Model, cells: Cells) -> Trades:
     ridges: list[tuple[int | None, int, Directions]] = []
     nestings = []
     free = np.arange(len(cells.design)) > 0
-    for k, (term, level, example) in enumerate(
-        zip(model.terms, cells.levels, examples, strict=True)
-    ):
-        same_level = example[level]
+    for k, (term, example) in enumerate(zip(model.terms, examples, strict=True)):
+        same_level = example[cells.levels[k]]
         constant = np.array([(row == row[same_level]).all() for row in cells.design])
         free &= ~constant
         rows = np.flatnonzero(constant)[1:]
         of_outer = np.eye(len(cells.design))[rows]
         ridges.append((None, k, _directions(None, term, of_outer, cells.design[rows][:, example])))
 
+    fineness = [(len(term.levels), isinstance(term, Factor)) for term in model.terms]
     for pair in combinations(range(len(model.terms)), 2):
-        outer, inner = sorted(
-            pair, key=lambda k: (len(examples[k]), isinstance(model.terms[k], Factor))
-        )
+        outer, inner = sorted(pair, key=fineness.__getitem__)
         parent = cells.levels[outer][examples[inner]]
         is_nested = (parent[cells.levels[inner]] == cells.levels[outer]).all()
         if is_nested and isinstance(model.terms[inner], Factor):
@@ -67,9 +64,8 @@ def find_trades(model: Model, cells: Cells) -> Trades:
         n_blocks, block = csgraph.connected_components(graph, directed=False)
         if 1 < n_blocks <= min(_MOST_DIRECTIONS, _MOST_ENTRIES // size):
             members = np.hsplit((block == np.arange(n_blocks)[:, None]).astype(float), [n_outer])
-            ridges.append(
-                (outer, inner, _directions(model.terms[outer], model.terms[inner], *members))
-            )
+            directions = _directions(model.terms[outer], model.terms[inner], *members)
+            ridges.append((outer, inner, directions))
     return Trades(ridges, nestings, free)
 
 
@@ -83,11 +79,8 @@ def _directions(outer: Term | None, inner: Term, of_outer: Array, by_level: Arra
     # Rotated, they are about independent, so one Gibbs step along each is enough.
     values, vectors = np.linalg.eigh(of_inner @ inner.stiffen(of_inner).T)
     rotation = vectors.T[values > 1e-9 * values.max(initial=0) if outer else slice(None)]
-    of_intercept, of_outer, of_inner = (
-        rotation @ of_intercept,
-        rotation @ of_outer,
-        rotation @ of_inner,
-    )
+    of_intercept = rotation @ of_intercept
+    of_outer, of_inner = rotation @ of_outer, rotation @ of_inner
     if outer is None and isinstance(inner, Factor):  # a walk has no level of its own
         of_intercept = np.append(of_intercept, 1)
         of_outer = np.vstack([of_outer, np.zeros(of_outer.shape[1])])

@@ -10,10 +10,13 @@ from typing import Any
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from bhpm_sk.checks.fitted import join
+from bhpm_sk.checks.fitted import Fitted, join
 from bhpm_sk.mcmc.export import posterior_dataset
-from bhpm_sk.report.disclosure import Export, export, hidden_effects, shown_columns
+from bhpm_sk.regression import HierarchicalPoissonRegressor
+from bhpm_sk.report.disclosure import Export, export_joined, shown_columns
 from bhpm_sk.report.page import html_report
+from bhpm_sk.report.results import hidden_effects
+from bhpm_sk.shrinkage import GammaPoissonShrinkage
 from bhpm_sk.tables.grid import FORMULA
 
 _TABLES = ["effects", "overall_effects", "coefficients", "cells", "rates"]
@@ -85,21 +88,22 @@ def write_results(
     Export
     """
     refuse_overwriting(Path(folder), () if overwrite else RESULT_FILES)
-    results = export(model, X, y, min_count=min_count, show=show, **rule)
+    fitted = join(model, X, y)
+    results = export_joined(fitted, min_count, show, **rule)
     with staged(Path(folder), RESULT_FILES, overwrite) as staging:
         for name in set(_TABLES) & set(results.tables):
             write_csv(results.tables[name], staging / f"{name}.csv")
         (staging / "report.html").write_text(html_report(results), encoding="utf-8")
         if min_count is None:
-            _write_draws(model, X, y, show, staging / "posterior.nc")
+            _write_draws(fitted, shown_columns(fitted, show), staging / "posterior.nc")
     return results
 
 
-def _write_draws(model: Any, X: Any, y: Any, show: Sequence[Hashable], path: Path) -> None:
-    fitted = join(model, X, y)
-    last, shown = fitted.model, shown_columns(fitted, show)
-    terms = getattr(getattr(last, "_model", None), "terms", [])
-    hidden = hidden_effects(terms, shown)
-    hidden += ["lambda"] * (getattr(last, "_columns", [None])[0] not in shown)
-    draws = posterior_dataset(last._posterior, last._determined_by, hidden)
+def _write_draws(fitted: Fitted, shown: Sequence[Hashable], path: Path) -> None:
+    model, hidden = fitted.model, []
+    if isinstance(model, HierarchicalPoissonRegressor):
+        hidden = hidden_effects(model._model.terms, shown)
+    elif isinstance(model, GammaPoissonShrinkage) and model._unit_column not in shown:
+        hidden = ["lambda"]
+    draws = posterior_dataset(model._posterior, model._determined_by, hidden)
     draws.to_netcdf(path, group="posterior", engine="h5netcdf")

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from bhpm_sk.outcomes.effects import evidence_of
 from bhpm_sk.report.disclosure import Export
 
 _MOST_LISTED = 12
@@ -67,7 +68,7 @@ def findings(results: Export) -> list[str]:
 
 def strongest_first(effects: pd.DataFrame) -> pd.DataFrame:
     """Sort effects by their evidence, and those that are certain by their size."""
-    evidence = effects[["p_increase", "p_decrease"]].max(axis="columns").round(3)
+    evidence = evidence_of(effects).round(3)
     return effects.iloc[np.lexsort([-effects["theta_mean"].abs(), -evidence])]
 
 
@@ -130,7 +131,9 @@ def _of_rates(rates: pd.DataFrame, results: Export) -> list[str]:
         f"Of {len(rates):,} units, {n_above:,} are above the average rate and "
         f"{len(clear) - n_above:,} below it, with a probability over 97.5%. Units may differ in "
         "their patients as well as in their care."
-    ) + " The average and the ranks are those of the units shown." * bool(results.n_withheld)
+    )
+    if results.n_withheld:
+        summary += " The average and the ranks are those of the units shown."
     return [summary] + [
         f"Unit {row.unit} is {'above' if row.p_above_average > 0.5 else 'below'} average: its rate "
         f"is {number(row.mean)} (95% interval {number(row.low)} to {number(row.high)})."

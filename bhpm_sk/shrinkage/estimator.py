@@ -140,7 +140,8 @@ class GammaPoissonShrinkage(CountEstimator):
         has_mean, own_seed = self._has_mean(count.sum()), int(rng.integers(2**63))
         self._posterior = collect(hyperposterior, refit, draws, rates, has_mean, own_seed)
         self._prediction_seed = self._posterior.seed
-        self._columns, self._was_fitted_on_array = (unit, exposure_column), not is_table(X)
+        self._unit_column, self._exposure_column = unit, exposure_column
+        self._was_fitted_on_array = not is_table(X)
         self.rates_, self.average_, self.seed_ = rates, average, seed.entropy
         self._note_training_data(frame.columns, count.sum(), exposure.sum())
         return self
@@ -170,7 +171,8 @@ class GammaPoissonShrinkage(CountEstimator):
         return {"shape": shape, "rate": rate} if self.shape is None else {"rate": rate}
 
     def _rows(self, X: Table) -> UnitRows:
-        return UnitRows(self._frame_as_fitted(X), *self._columns, self._posterior)
+        frame = self._frame_as_fitted(X)
+        return UnitRows(frame, self._unit_column, self._exposure_column, self._posterior)
 
 
 def _add_up_units(

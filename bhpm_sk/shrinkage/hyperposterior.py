@@ -68,10 +68,8 @@ def conjugate(count: Array, exposure: Array, shape: float | None, prior: Any) ->
         return None
     alpha, beta = shape * len(count), count.sum()
     if prior is not None:
-        given = {"loc": 0, "scale": 1} | dict(
-            zip(["a", "b", "loc", "scale"], prior.args, strict=False)
-        )
-        given |= prior.kwds
+        by_position = dict(zip(["a", "b", "loc", "scale"], prior.args, strict=False))
+        given = {"loc": 0, "scale": 1} | by_position | prior.kwds
         if (prior.dist.name, given["loc"], given["scale"]) != ("betaprime", 0, exposure[0]):
             return None
         alpha, beta = alpha + given["a"], beta + given["b"]
@@ -102,14 +100,11 @@ class Scale:
         """Return the log density on the line, which without a prior is flat."""
         if self.prior is None:
             return np.zeros_like(position)
-        slope = (
-            position
-            if self.high == np.inf
-            else -np.logaddexp(0, position) - np.logaddexp(0, -position)
-        )
-        inside = self.value(position).clip(
-            np.nextafter(self.low, 1e300), np.nextafter(self.high, 0)
-        )
+        slope = position
+        if self.high < np.inf:
+            slope = special.log_expit(position) + special.log_expit(-position)
+        ends = np.nextafter(self.low, 1e300), np.nextafter(self.high, 0)
+        inside = self.value(position).clip(*ends)
         with np.errstate(all="ignore"):
             return np.nan_to_num(self.prior.logpdf(inside), neginf=-1e200).clip(-1e200) + slope
 
@@ -138,9 +133,8 @@ class Integrated(Hyperposterior):
                 values = self._shape_at(position)
                 log_prior = self.shapes.log_prior(position)
                 if priors[0] is None:  # z / (shape + z)^2, for the smallest expected count z
-                    log_prior = position - 2 * np.logaddexp(
-                        position, np.log(self.pooled * exposure.min())
-                    )
+                    log_z = np.log(self.pooled * exposure.min())
+                    log_prior = position - 2 * np.logaddexp(position, log_z)
                 rates = self._tabulate_rates(likelihood, values)
                 return log_prior + likelihood.of_shape(values) + rates.log_integrals
 
@@ -148,9 +142,8 @@ class Integrated(Hyperposterior):
             spacing = 0.1 if len(count) < 10_000 else 0.25
             scale = np.array([min(3 / np.sqrt(len(count)), 1)])
             self.marginal = tabulate(log_marginal, start, scale, spacing)
-            self.given_shape = self._tabulate_rates(
-                likelihood, self._shape_at(self.marginal.nodes[0])
-            )
+            shapes = self._shape_at(self.marginal.nodes[0])
+            self.given_shape = self._tabulate_rates(likelihood, shapes)
 
     def _shape_at(self, position: Array) -> Array:
         return self.shapes.value(position.clip(-60, 100))
@@ -185,9 +178,8 @@ class Integrated(Hyperposterior):
         """Return the shape at the `first` quantile, and given that the rate at the `second`."""
         top = np.zeros(len(first), dtype=np.intp)
         if self.shape is not None:
-            return np.full(len(top), float(self.shape)), self._rate_at(
-                self.given_shape.quantile(top, second)
-            )
+            rate = self._rate_at(self.given_shape.quantile(top, second))
+            return np.full(len(top), float(self.shape)), rate
         position, nodes = self.marginal.quantile(top, first), self.marginal.nodes[0]
         above = np.searchsorted(nodes, position).clip(1, len(nodes) - 1)
         share = (position - nodes[above - 1]) / (nodes[above] - nodes[above - 1])

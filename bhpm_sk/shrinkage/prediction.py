@@ -59,11 +59,9 @@ class UnitRows(Rows):
 
     def log_likelihood(self, rows: NDArray[np.intp], counts: Array, exposure: Array) -> Array:
         """Return log probabilities by row and sample, with a new unit's rate integrated out."""
-        result, known = np.empty((len(rows), self.n_samples)), self._is_known[rows]
-        result[known] = super().log_likelihood(rows[known], counts[known], exposure[known])
-        result[~known] = self._given(
-            counts[~known], exposure[~known], *np.zeros((2, (~known).sum()))
-        )
+        result, new = np.empty((len(rows), self.n_samples)), ~self._is_known[rows]
+        result[~new] = super().log_likelihood(rows[~new], counts[~new], exposure[~new])
+        result[new] = self.predictive_log_likelihood(rows[new], counts[new], exposure[new])
         return result
 
     def predictive_log_likelihood(
@@ -88,9 +86,8 @@ class UnitRows(Rows):
             rules.append(np.empty(len(self)))
             for some in chunks(len(self), len(nodes.weight)):
                 rows = np.arange(some.start, some.stop)
-                log_pmf = self._given(
-                    counts[rows], self.exposure[rows], *self._others(rows, counts[rows]), nodes
-                )
+                others = self._others(rows, counts[rows])
+                log_pmf = self._given(counts[rows], self.exposure[rows], *others, nodes)
                 rules[-1][rows] = -logsumexp(-log_pmf, b=nodes.weight, axis=1)
         for row in np.flatnonzero(np.abs(rules[0] - rules[1]) > 2e-3):
             rows = np.array([row])

@@ -27,11 +27,6 @@ _SPELLING_RULES = {
 }
 
 
-def from_sas_days(column: pd.Series) -> pd.Series:
-    """Convert SAS's days since 1960."""
-    return pd.Timestamp("1960-01-01") + pd.to_timedelta(column.round(), unit="D")
-
-
 def as_days(
     columns: Mapping[str, pd.Series],
     day_first: bool | None,
@@ -46,12 +41,8 @@ def as_days(
     spelt = {role: _Spelt(column) for role, column in columns.items() if column.dtype.kind != "M"}
     if day_first is None:
         day_first = _find_order(list(spelt.values()))
-    days = {
-        role: _to_days(
-            spelt[role].dates(day_first) if role in spelt else column, role in open_ended
-        )
-        for role, column in columns.items()
-    }
+    dates = {**columns, **{role: column.dates(day_first) for role, column in spelt.items()}}
+    days = {role: _to_days(column, role in open_ended) for role, column in dates.items()}
     for role in days if required else ():
         refuse(days[role] == NO_DATE, columns[role].name, "is missing")
     return days

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from bhpm_sk.tables.columns import LABEL_ROLES, NUMBER_ROLES, standard_name
-from bhpm_sk.tables.dates import from_sas_days
 from bhpm_sk.tables.grid import split_text, take_header
+from bhpm_sk.tables.sas import from_sas_days, restore_zeros
 from bhpm_sk.tables.values import parse_columns
 
 _SPREADSHEETS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
@@ -109,7 +109,7 @@ def _read_sas_transport(path: Path, encoding: str | None) -> pd.DataFrame:
             text = _decode(b"\n".join(v.replace(b"\n", b" ") for v in table[name]), encoding)
             table[name] = pd.Series(text.split("\n")).replace("", None)
             continue
-        table[name] = table[name].mask(table[name].abs() < 1e-70, 0)  # pandas misreads zero
+        table[name] = restore_zeros(table[name])
         if _SAS_DATE_FORMAT.fullmatch(field["nform"].decode().upper()):
             table[name] = from_sas_days(table[name])
     return table

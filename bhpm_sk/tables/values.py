@@ -6,10 +6,11 @@ from bhpm_sk.tables.columns import LABEL_ROLES, NUMBER_ROLES
 
 _MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "."]
 _SPACERS = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
+_THOUSANDS = {".": f"[,{_SPACERS}]", ",": f"[.{_SPACERS}]"}  # by decimal mark
 
 
 def _number_pattern(decimal: str) -> str:
-    thousands = f"[{',' if decimal == '.' else '.'}{_SPACERS}]"
+    thousands = _THOUSANDS[decimal]
     whole = rf"(?:[1-9][0-9]{{0,2}}(?:{thousands}[0-9]{{3}})+|[0-9]+)"
     return rf"[-+]?(?:{whole}(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+)(?:[eE][-+]?[0-9]+)?"
 
@@ -37,8 +38,7 @@ class _Column:
 
     def numbers(self, decimal: str) -> pd.Series:
         """Return the distinct values as numbers."""
-        thousands = f"[{',' if decimal == '.' else '.'}{_SPACERS}]"
-        plain = self.distinct.mask(self.missing).str.replace(thousands, "", regex=True)
+        plain = self.distinct.mask(self.missing).str.replace(_THOUSANDS[decimal], "", regex=True)
         plain = plain.str.replace(",", ".")
         whole = not self.missing.any() and plain.str.fullmatch("[-+]?[0-9]{1,18}").all()
         return plain.astype("int64" if whole else "float64")
