@@ -2,7 +2,7 @@
 # Needs mcmc/_chain.pxi.
 
 cimport cython
-from libc.math cimport sqrt
+from libc.math cimport INFINITY, fabs, sqrt
 
 from bhpm_sk.mcmc._random cimport draw_gamma, fill_uniform, whole_rounds
 from bhpm_sk.mcmc._vector_math cimport clip, exp, log, log_gamma
@@ -13,6 +13,11 @@ import numpy as np
 cdef inline double inside_unit_interval(double p) noexcept nogil:
     # Rounding must not give 0 or 1, which have no log odds.
     return clip(p, 1e-16, 1 - 1e-16)
+
+
+cdef inline double barrier(double log_odds) noexcept nogil:
+    """Bar walks from and to where pi is too close to 0 or 1 to hold. Gibbs steps go there."""
+    return 0 if fabs(log_odds) < 25 else INFINITY
 
 
 cdef inline Py_ssize_t in_eights(Py_ssize_t size) noexcept nogil:
@@ -111,15 +116,19 @@ cdef class PointMass:
             for family in range(self.n_families):
                 self.move_shapes(treatment, family)
 
-    cdef void evaluate(self, Shares shares, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
+    cdef void evaluate_proposed(self, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
         """Fill in what follows from the log odds of some groups. Later groups' may be spoilt."""
+        cdef Shares shares = self.proposed
         cdef Py_ssize_t group, padded = first + in_eights(stop - first)
         for group in range(first, padded):
             shares.pi[group] = inside_unit_interval(1 / (1 + exp(-shares.log_odds[group])))
         for group in range(first, padded):
             shares.log_pi[group] = log(shares.pi[group])
         for group in range(first, stop):
-            shares.log_likelihood[group] = self.marginal_log_likelihood(group, shares.pi[group])
+            shares.log_likelihood[group] = (
+                self.marginal_log_likelihood(group, shares.pi[group])
+                - barrier(shares.log_odds[group])
+            )
 
     cdef inline double marginal_log_likelihood(self, Py_ssize_t group, double pi) noexcept nogil:
         cdef Py_ssize_t size = self.first_cell[group + 1] - self.first_cell[group], _, i
@@ -160,11 +169,13 @@ cdef class PointMass:
         cdef double alpha, beta
         self.take_logs_of_pi(treatment)
         for group in range(self.n_groups):
-            self.current.log_likelihood[group] = self.marginal_log_likelihood(
-                group, self.pi[treatment, group])
+            self.current.log_likelihood[group] = (
+                self.marginal_log_likelihood(group, self.pi[treatment, group])
+                + barrier(self.current.log_odds[group])
+            )
             self.proposed.log_odds[group] = (
                 self.current.log_odds[group] + self.pi_walk.step(walks + group))
-        self.evaluate(self.proposed, 0, self.n_groups)
+        self.evaluate_proposed(0, self.n_groups)
         for family in range(self.n_families):
             alpha, beta = self.alpha[treatment, family], self.beta[treatment, family]
             for group in range(self.first_group[family], self.first_group[family + 1]):
@@ -226,7 +237,7 @@ cdef class PointMass:
         for group in range(first, stop):
             self.proposed.log_odds[group] = (
                 new_centre + stretch * (self.current.log_odds[group] - centre))
-        self.evaluate(self.proposed, first, stop)
+        self.evaluate_proposed(first, stop)
         for group in range(first, stop):
             log_ratio += (
                 log_posterior(self.proposed, group, new_alpha, new_beta)

@@ -251,3 +251,15 @@ def test_a_planted_error_in_a_prior_is_caught(name, factor):
 def test_a_planted_error_in_the_likelihood_is_caught():
     study = Study("common", True, 3, "groups", True)
     assert study.drift("auto", False, exposure_factor=1.01)[0] > LIMIT
+
+
+@pytest.mark.parametrize(("alpha", "beta"), [(0.1, 1), (0.05, 0.05), (1, 0.02)])
+def test_a_prior_of_pi_beyond_double_precision_is_kept(alpha, beta):
+    table = pd.DataFrame(
+        [(arm, outcome) for arm in (0, 1) for outcome in range(3)], columns=["treatment", "outcome"]
+    ).assign(count=[5, 5, 5, 0, 0, 0], exposure=[5, 5, 5, 1e-20, 1e-20, 1e-20])
+    priors = OutcomePriors(alpha_pi=alpha, beta_pi=beta, tau2_theta_0=1)
+    options = {"n_draws": 1000, "thin": 100, "random_state": 0}
+    effects = BayesianHierarchicalPoisson(hierarchy=2, priors=priors, **options).fit(table).effects_
+    assert (abs(effects["p_null"] - alpha / (alpha + beta)) < 4 * effects["mcse"]).all()
+    assert effects["mcse"].max() < 0.005
