@@ -85,7 +85,9 @@ cdef inline void find_modes(
     cdef float events[BLOCK]
     cdef float half = 0.5, one = 1, zero = 0, pull, ratio, gradient, bound, t
     cdef double exponent
-    cdef int is_far
+    cdef float information, old_information
+    cdef int is_far[BLOCK]
+    cdef int goes_on, any_goes_on
     cdef Py_ssize_t i, _step
 
     # Measured from the crude log rate, single precision is enough for any count.
@@ -105,17 +107,22 @@ cdef inline void find_modes(
         t = t if t < bound else bound
         bound = log_upper_bound(one + (pull if pull > zero else zero) / events[i])
         offset[i] = t if t < bound else bound
+        is_far[i], block.information[i] = 1, 0
     for _step in range(2):
-        is_far = 0
+        any_goes_on = 0
         for i in range(size):
             ratio = rough_exp(offset[i])
             gradient = events[i] * (one - ratio) - half - precision[i] * (offset[i] - mean[i])
-            block.information[i] = events[i] * ratio
-            t = gradient / (block.information[i] + precision[i])
-            offset[i] += t
+            information = events[i] * ratio
+            t = gradient / (information + precision[i])
+            # Each cell decides for itself, since no proposal may depend on another's state.
+            goes_on, old_information = is_far[i], block.information[i]
+            block.information[i] = information if goes_on else old_information
+            offset[i] += t if goes_on else zero
             # How far the curvature is off, and in standard deviations, the next step.
-            is_far |= t * t * (one + gradient * t) > <float>0.05
-        if not is_far:
+            is_far[i] = t * t * (one + gradient * t) > <float>0.05
+            any_goes_on |= is_far[i]
+        if not any_goes_on:
             break
     for i in range(size):
         block.mode[i] = crude[i] + offset[i]

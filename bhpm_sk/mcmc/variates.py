@@ -22,7 +22,9 @@ def draw_poissons(
     """Draw counts by inversion; if `rows_alike`, with the same random numbers for every row."""
     kernels, shape = load_build("bhpm_sk.mcmc._variates"), mean[: 1 if rows_alike else None].shape
     uniform = rng.random(shape)
-    normal = rng.standard_normal(shape) if mean.max(initial=0) >= kernels.LARGE_MEAN else uniform
+    if np.isnan(largest := mean.max(initial=0)):
+        raise ValueError("A Poisson mean is not a number.")
+    normal = rng.standard_normal(shape) if largest >= kernels.LARGE_MEAN else uniform
     counts = kernels.poissons(np.ascontiguousarray(mean), uniform, normal)
     if counts.min(initial=0) < 0:
         close = np.flatnonzero(counts < 0)

@@ -71,3 +71,14 @@ def test_log_rates_keep_their_conditional_and_move(kernels, count, exposure, mea
         kernels.step_log_rates(generator, *arguments, values)
     assert stats.kstest(np.interp(values, support, cdf), "uniform").pvalue > 1e-4
     assert np.mean(values != before) > 0.7
+
+
+def test_a_log_rate_moves_alike_whatever_its_neighbours_are(kernels):
+    """Samplers accept each cell by itself, which is exact only if its proposal is its own."""
+    moved = []
+    for neighbour in ((50, 50.0, 0.0, 1.0), (0, 1e3, 0.0, 0.1)):  # easy, and hard
+        arguments = np.tile([(30, 20.0, 0.0, 10.0), neighbour], (40, 1)).T.copy()
+        moved.append(np.zeros(80))
+        kernels.step_log_rates(np.random.SFC64(1), *arguments, moved[-1])
+    assert moved[0][::2].any()
+    assert_array_equal(moved[0][::2], moved[1][::2])

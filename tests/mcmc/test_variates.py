@@ -48,3 +48,8 @@ def test_huge_means_give_the_normal_law_and_saturate():
     counts = variates.draw_poissons(mean, np.random.default_rng(0))
     for own, centre in zip(counts, [1e9, 1e17, 1e18, 1e18], strict=True):
         assert stats.kstest((own - centre) / np.sqrt(centre), "norm").pvalue > 1e-4
+
+
+def test_a_mean_that_is_no_number_is_refused():
+    with pytest.raises(ValueError, match="not a number"):
+        variates.draw_poissons(np.array([[100, np.nan]]), np.random.default_rng(0))
