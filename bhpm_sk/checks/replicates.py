@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy import sparse, special
 
 from bhpm_sk.checks.fitted import Array, Fitted
-from bhpm_sk.predictive import CountLaw, Rows
+from bhpm_sk.predictive import Rows
 from bhpm_sk.tables.labels import Labels, encode
 from bhpm_sk.tables.positions import find, require
 from bhpm_sk.threads import map_chunks
@@ -90,7 +90,8 @@ def replicate(
 
     def describe(sets: Array) -> dict[str, Array]:
         """Take the statistics of data sets, indexed [row, set]."""
-        result: dict[str, Any] = {"frequencies": _tally(sets)}
+        tallies = map_chunks(lambda own: _tally(sets[own]), len(sets), sets.shape[1], model.n_jobs)
+        result: dict[str, Any] = {"frequencies": sum(tallies, _tally(sets[:0]))}
         if limits is not None:
             result["covered"] = ((limits[:, :1] <= sets) & (sets <= limits[:, 1:])).sum(axis=0)
         result |= {"maximum": sets.max(axis=0, initial=0), "totals": (membership @ sets).T}
@@ -104,8 +105,8 @@ def replicate(
     for batch in np.array_split(samples, n_batches):
         own_rows, seed = fitted.rows_under(batch), int(rng.integers(2**63))
         sets, scatter = _draw(own_rows, used, counts, predicted, seed, model.n_jobs)
-        below += (sets < counts[:, None]).sum(axis=1)
-        equal += (sets == counts[:, None]).sum(axis=1)
+        below += np.count_nonzero(sets < counts[:, None], axis=1)
+        equal += np.count_nonzero(sets == counts[:, None], axis=1)
         batches.append(describe(sets))
         scatters.append(scatter)
 
@@ -151,19 +152,22 @@ def _draw(
         else:
             law, centre = rows.law(own, rows.exposure[own]), predicted[own, None]
         sets[some] = law.sample(np.random.default_rng([seed, some.start]))
-        return np.array(
-            [_scatter(values, centre, law) for values in (counts[some, None], sets[some])]
-        )
+        root = np.broadcast_to(np.sqrt(centre + 0.125), law.log_rate.shape)
+        both, is_inflated = (counts[some, None], sets[some]), law.zero_prob is not None
+        return np.array([_scatter(values, root, is_inflated) for values in both])
 
     parts = map_chunks(fill, len(used), rows.n_samples, n_jobs)
     return sets, sum(parts, np.zeros((2, rows.n_samples, 2)))
 
 
-def _scatter(counts: Array, centre: Array, law: CountLaw) -> Array:
+def _scatter(counts: Array, root_of_centre: Array, is_inflated: bool) -> Array:
     """Return by sample the sum of squared residuals, about 1 each for a Poisson, and their number.
 
     Under zero inflation the zeros are left out, since they would drown the rest.
     """
-    squares = 4 * (np.sqrt(counts + 0.375) - np.sqrt(centre + 0.125)) ** 2
-    counted = np.broadcast_to(True if law.zero_prob is None else counts > 0, law.log_rate.shape)
-    return np.column_stack([(squares * counted).sum(axis=0), counted.sum(axis=0)])
+    residuals = np.sqrt(counts + 0.375) - root_of_centre
+    number = np.full(residuals.shape[1], len(residuals))
+    if is_inflated:
+        residuals *= counts > 0
+        number[:] = np.count_nonzero(counts, axis=0)
+    return np.column_stack([4 * np.einsum("ij,ij->j", residuals, residuals), number])

@@ -129,13 +129,17 @@ class RegressionRows(Rows):
             fitted = frame, posterior, posterior.samples(model.sigma_of(term), [0]), seed
             rows = WalkRows(term, *fitted) if isinstance(term, Walk) else FactorRows(term, *fitted)
             self.terms.append(rows)
-        keys = [*(rows.codes for rows in self.terms), *self.values, *self.zero_values]
-        self.cell = alike(keys, len(frame))[0]
         self._draws = {
             name: posterior.samples(name, np.arange(posterior.layout[name].size))
             for name in (STANDARD, STANDARD_ZERO, "dispersion")
             if name in posterior.layout
         }
+
+    @cached_property
+    def cell(self) -> NDArray[np.intp]:  # type: ignore[override]
+        """A code for each combination of predictors and levels."""
+        keys = [*(rows.codes for rows in self.terms), *self.values, *self.zero_values]
+        return alike(keys, len(self))[0]
 
     def log_likelihood(self, rows: NDArray[np.intp], counts: Array, exposure: Array) -> Draws:
         """Return log probabilities by row and sample, with new levels integrated out."""
