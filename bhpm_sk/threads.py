@@ -3,8 +3,9 @@
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cached_property
 from numbers import Integral
+from threading import Lock
 from typing import TypeVar
 
 from joblib import cpu_count
@@ -13,7 +14,31 @@ from threadpoolctl import ThreadpoolController
 Result = TypeVar("Result")
 _VALUES_PER_CHUNK = 250_000
 
-_libraries = cache(ThreadpoolController)
+
+class _SingleThreadedBlas:
+    """The limit is the whole process's, so of overlapping users only the last may lift it."""
+
+    def __init__(self) -> None:
+        self._lock, self._n_users = Lock(), 0
+
+    @cached_property
+    def _libraries(self) -> ThreadpoolController:
+        return ThreadpoolController().select(user_api="blas")
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._n_users:
+                self._limit = self._libraries.limit(limits=1)
+            self._n_users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._n_users -= 1
+            if not self._n_users:
+                self._limit.restore_original_limits()
+
+
+_single_threaded_blas = _SingleThreadedBlas()
 
 
 def count_threads(n_jobs: int | None) -> int:
@@ -40,5 +65,5 @@ def map_chunks(
     parts, n_threads = list(chunks(n_rows, row_size)), count_threads(n_jobs)
     if min(len(parts), n_threads) < 2:
         return list(map(function, parts))
-    with _libraries().limit(limits=1, user_api="blas"), ThreadPoolExecutor(n_threads) as threads:
+    with _single_threaded_blas, ThreadPoolExecutor(n_threads) as threads:
         return list(threads.map(function, parts))
