@@ -1,25 +1,40 @@
 """Time each public call on small and large inputs, and the grouped-outcome fit as it scales."""
 
 import argparse
+import io
+import subprocess
+import sys
+import tempfile
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from common import peak_megabytes, show
+from matplotlib.figure import Figure
 from regression_cases import crossed
 
 from bhpm_sk import (
     BayesianHierarchicalPoisson,
+    CountAggregator,
     GammaPoissonShrinkage,
     HierarchicalPoissonRegressor,
+    PatientRecords,
+    PersonTimeAggregator,
+    PropensityStrata,
     checks,
+    plots,
     report,
 )
-from bhpm_sk.datasets import simulate_hospitals, simulate_outcomes
+from bhpm_sk.datasets import simulate_cohort, simulate_hospitals, simulate_outcomes
+
+Jobs = dict[str, Callable[[], Any]]
 
 
 def seconds(call: Callable[[], Any]) -> float:
@@ -36,36 +51,99 @@ def outcomes(n_cells: int, n_treatments: int = 2, per_group: int = 10, events: f
     return simulate_outcomes(**size, events_per_cell=events, random_state=0).table
 
 
+def time_all(title: str, cases: Iterable[tuple[str, Jobs]]) -> None:
+    """Print the seconds of each case's calls, in their order."""
+    rows: dict[str, dict[str, Any]] = {}
+    with warnings.catch_warnings(action="ignore"):
+        for name, jobs in cases:
+            for call, job in jobs.items():
+                rows.setdefault(call, {"call": call})[name] = seconds(job)
+    show(title, list(rows.values()))
+
+
+def draw(plot: Callable[..., Any], model: Any) -> None:
+    """Plot, and render the image."""
+    figure = Figure(layout="constrained")
+    plot(model, ax=figure.subplots())
+    figure.savefig(io.BytesIO())
+
+
+def calls_on(model: Any, table: Any) -> Jobs:
+    """Return the calls of one estimator, `fit` first."""
+    model.set_params(random_state=0)
+    with_table = ["fit", "predict", "predict_interval", "score", "sample_predictive"]
+    jobs = {name: partial(getattr(model, name), table) for name in with_table}
+    for name in ("summary", "to_arviz", "convergence", "signals", "contrast"):
+        if hasattr(model, name):
+            jobs[name] = getattr(model, name)
+    for check in (checks.loo, checks.predictive_check):
+        jobs[check.__name__] = partial(check, model, table)
+    jobs["cross_validated_check"] = partial(checks.cross_validated_check, model, table, cv=3)
+    plot = {BayesianHierarchicalPoisson: plots.forest, GammaPoissonShrinkage: plots.caterpillar}
+    jobs["the main plot"] = partial(draw, plot.get(type(model), plots.coefficients), model)
+    return jobs | {"the report": lambda: report.html_report(report.export(model, table))}
+
+
 def calls() -> None:
-    """Print the seconds of every call."""
+    """Print the seconds of every call on an estimator."""
+    import_module("arviz")  # which is timed under "commands"
     regressor = partial(HierarchicalPoissonRegressor, random_effects=["a", "b"])
+    hospitals = simulate_hospitals(n_hospitals=10_000, n_years=1, random_state=0)
     cases = {
         "500 cells": (BayesianHierarchicalPoisson(), outcomes(500)),
         "10,000 cells": (BayesianHierarchicalPoisson(), outcomes(10_000)),
         "500 rows": (regressor(family="negative_binomial"), crossed(500, 20)),
         "50,000 rows": (regressor(family="negative_binomial"), crossed(50_000, 200)),
-        "10,000 units": (
-            GammaPoissonShrinkage(unit="hospital"),
-            simulate_hospitals(n_hospitals=10_000, n_years=1, random_state=0),
-        ),
+        "10,000 units": (GammaPoissonShrinkage(unit="hospital"), hospitals),
     }
-    rows = {}
-    for name, (model, table) in cases.items():
-        model.set_params(random_state=0)
-        jobs = {
-            m: partial(getattr(model, m), table)
-            for m in ("fit", "predict", "predict_interval", "score", "sample_predictive")
+    time_all("Seconds by call", ((name, calls_on(*case)) for name, case in cases.items()))
+
+
+def calls_on_patients(n_patients: int, folder: Path) -> Jobs:
+    """Return the calls that take patients to a table."""
+    tables = simulate_cohort(n_patients=n_patients, random_state=0)
+    files = [folder / f"{name}.csv" for name in tables._fields]
+    for table, file in zip(tables, files, strict=True):
+        table.to_csv(file, index=False)
+    records, learnt = PatientRecords(*tables), {"stratifier": PropensityStrata()}
+    banded = PersonTimeAggregator(["sex"], age_bands=[0, 65, 85], calendar_periods=[2015, 2020])
+    by_propensity = PersonTimeAggregator(covariates=["age", "sex"], **learnt)
+    counts = pd.DataFrame(np.random.default_rng(0).poisson(0.1, (n_patients, 20))).add_prefix("y")
+    counter = CountAggregator(list(counts), ["sex"])
+    counts = counts.assign(treatment=counts.index % 3, exposure=1, sex=tables.patients["sex"])
+    return {
+        "PatientRecords from frames": partial(PatientRecords, *tables),
+        "PatientRecords from CSV": partial(PatientRecords, *files),
+        "PersonTimeAggregator with bands": partial(banded.fit_transform, records),
+        "with PropensityStrata": partial(by_propensity.fit_transform, records),
+        "CountAggregator, 20 outcomes": partial(counter.fit_transform, counts),
+    }
+
+
+def transformers() -> None:
+    """Print the seconds from patients to a table."""
+    import_module("sklearn.cluster")
+    with tempfile.TemporaryDirectory() as folder:
+        sizes = (1000, 300_000)
+        cases = ((f"{n:,} patients", calls_on_patients(n, Path(folder))) for n in sizes)
+        time_all("Seconds by call", cases)
+
+
+def commands() -> None:
+    """Print the seconds of new processes."""
+    with tempfile.TemporaryDirectory() as folder:
+        outcomes(10_000).to_csv(Path(folder, "10000-cells.csv"), index=False)
+        programs = {
+            "import bhpm_sk": "import bhpm_sk",
+            "import an estimator": "from bhpm_sk import BayesianHierarchicalPoisson",
+            "import pandas and scikit-learn alone": "import pandas, sklearn.base",
+            "import arviz alone": "import arviz",
         }
-        jobs |= {"summary": model.summary, "to_arviz": model.to_arviz}
-        jobs |= {
-            f.__name__: partial(f, model, table) for f in (checks.loo, checks.predictive_check)
-        }
-        jobs["report"] = lambda model=model, table=table: report.html_report(
-            report.export(model, table)
-        )
-        for call, job in jobs.items():
-            rows.setdefault(call, {"call": call})[name] = seconds(job)
-    show("Seconds by call", list(rows.values()))
+        for line in ("--help", "demo", "fit 10000-cells.csv"):
+            programs[f"bhpm-sk {line}"] = f"from bhpm_sk.cli import main; main({line.split()})"
+        run = partial(subprocess.run, cwd=folder, check=True, capture_output=True)
+        jobs = {name: partial(run, [sys.executable, "-c", code]) for name, code in programs.items()}
+        time_all("Seconds in a new process", [("first", jobs), ("again", jobs)])
 
 
 def variants() -> None:
@@ -126,44 +204,9 @@ def million_rows() -> None:
     show("Seconds on a million rows", [row | {"MB": peak_megabytes()}])
 
 
-def alarms() -> None:
-    """Print how often the checks raise an alarm on data from the right model."""
-    rows = []
-    for seed in range(100):
-        rng = np.random.default_rng(seed)
-        units = {
-            "exposure": (size := rng.lognormal(2, 1, 80)),
-            "count": rng.poisson(size * rng.gamma(4, 0.25, 80)),
-        }
-        table = crossed(400, 15, seed)
-        for name, model, data in (
-            ("units", GammaPoissonShrinkage(random_state=0), units),
-            (
-                "regression",
-                HierarchicalPoissonRegressor(random_effects=["a", "b"], random_state=0),
-                table,
-            ),
-        ):
-            fitted = checks.predictive_check(model.fit(data), data, random_state=seed)
-            held_out = checks.cross_validated_check(
-                model, data, cv=3, n_draws=400, random_state=seed
-            )
-            inside = np.mean(np.abs(held_out.residuals) < 1.645)
-            rows.append(
-                (name, bool(fitted.misfits), bool(held_out.misfits), held_out.coverage, inside)
-            )
-    columns = ["alarms", "held-out alarms", "coverage", "randomised coverage"]
-    means = {
-        name: np.mean([row[1:] for row in rows if row[0] == name], axis=0) for name, *_ in rows[:2]
-    }
-    show(
-        "Shares of 100 data sets",
-        [{"model": n} | dict(zip(columns, m, strict=True)) for n, m in means.items()],
-    )
-
-
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (calls, variants, scaling, million_rows, alarms)}
+    functions = calls, transformers, commands, variants, scaling, million_rows
+    parts = {part.__name__: part for part in functions}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=list(parts))
     parts[parser.parse_args().part]()

@@ -14,12 +14,14 @@ import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from importlib.util import find_spec
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from common import peak_megabytes, reference_data, show, worst_ess
 from peers import pymc_models
+from sklearn.base import clone
 
 from bhpm_sk import BayesianHierarchicalPoisson, available_instruction_sets, read_table
 
@@ -89,28 +91,33 @@ def other_peers(name: str, point_mass: bool, folder: Path) -> dict[str, float]:
         return {"JAGS": worst_ess(draws.transpose(0, 2, 1)) / result[0]}
     if not pymc_models.IS_INSTALLED:
         return {}
-    model = pymc_models.outcomes(read_table(reference_data() / path), baseline)
-    peers = {"nutpie": pymc_models.sample(model, [v.name for v in model.free_RVs], 500)[0]}
+    table = read_table(reference_data() / path)
+    models = [pymc_models.outcomes(table, baseline, centred) for centred in (True, False)]
+    names = [variable.name for variable in models[0].free_RVs]
+    peers = {"nutpie": max(pymc_models.sample(model, names, 500)[0] for model in models)}
     if find_spec("numpyro"):
-        peers["NumPyro"] = pymc_models.sample_with_numpyro(model, 2000)
+        peers["NumPyro"] = pymc_models.sample_with_numpyro(models[0], 2000)
     return peers
 
 
-def our_efficiency(name: str, point_mass: bool, instruction_set: str) -> float:
-    """Return our effective draws per CPU-second."""
+def our_efficiencies(name: str, point_mass: bool) -> dict[str, float]:
+    """Return each build's effective draws per CPU-second, from the medians of three seeds.
+
+    The builds run the same chain but for rounding, so the first one's draws serve for all.
+    """
     path, baseline, kept = TABLES[name]
+    table, builds = read_table(reference_data() / path), available_instruction_sets()
     model = BayesianHierarchicalPoisson.published(
-        baseline=baseline,
-        point_mass=point_mass,
-        n_chains=N_CHAINS,
-        n_draws=kept,
-        n_warmup=500,
-        instruction_set=instruction_set,
-        n_jobs=1,
-        random_state=1,
-    ).fit(read_table(reference_data() / path))
-    seconds = model.diagnostics_.cpu_seconds * kept / (kept + 500)
-    return worst_ess(model._posterior.draws) / seconds
+        baseline=baseline, point_mass=point_mass, n_chains=N_CHAINS, n_draws=kept, n_warmup=500
+    )
+    ess, seconds = [], {build: [] for build in builds}
+    for build, seed in product(builds, (1, 2, 3)):
+        fit = clone(model).set_params(instruction_set=build, random_state=seed, n_jobs=1).fit(table)
+        seconds[build].append(fit.diagnostics_.cpu_seconds * kept / (kept + 500))
+        if build == builds[0]:
+            ess.append(worst_ess(fit._posterior.draws))
+        del fit  # so that the next can have its memory
+    return {build: np.median(ess) / np.median(own) for build, own in seconds.items()}
 
 
 def our_job(name: str) -> tuple[float, float]:
@@ -130,7 +137,7 @@ def compare_sampling(names: list[str], with_r: bool, folder: Path) -> None:
     rows = []
     for name in names:
         for point_mass in (True, False):
-            ours = {s: our_efficiency(name, point_mass, s) for s in available_instruction_sets()}
+            ours = our_efficiencies(name, point_mass)
             peers = {"R": r_efficiency(name, point_mass, folder) if with_r else np.nan}
             peers |= other_peers(name, point_mass, folder) if with_r else {}
             ratio = next(iter(ours.values())) / pd.Series(peers).max()

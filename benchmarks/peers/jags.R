@@ -47,4 +47,4 @@ chain <- jags.model(textConnection(model), data, start, n.adapt = 500, quiet = T
 names <- c("gamma", "theta", "mu", "precision", "top", "top_precision", "pi", "alpha", "beta")
 used <- system.time(draws <- jags.samples(chain, names, kept, progress.bar = "none"))
 writeBin(unlist(lapply(draws, function(x) t(matrix(x, ncol = kept))), use.names = FALSE), arguments[4])
-cat("\nRESULT", used[["user.self"]] + used[["sys.self"]], "\n")
+cat("\nRESULT", used[["user.self"]], "\n")

@@ -49,15 +49,14 @@ def regression(table: pd.DataFrame, parameters: dict[str, Any], centred: bool) -
             if zero is True:
                 arguments["psi"] = 1 - pm.Beta("zero_prob", 1, 1)
             else:
-                arguments["psi"] = pm.math.sigmoid(
-                    -linear("zero_", zero, pm.Logistic("zero_centre"))
-                )
+                log_odds = linear("zero_", zero, pm.Logistic("zero_centre"))
+                arguments["psi"] = pm.math.sigmoid(-log_odds)
         getattr(pm, law)("count", **arguments, observed=counts)
     return model
 
 
-def outcomes(table: pd.DataFrame, baseline: object) -> Any:
-    """Return the published model of grouped outcomes without a point mass, centred."""
+def outcomes(table: pd.DataFrame, baseline: object, centred: bool) -> Any:
+    """Return the published model of grouped outcomes without a point mass."""
     import pymc as pm
 
     arms = [baseline, *sorted(set(table["treatment"]) - {baseline})]
@@ -70,7 +69,11 @@ def outcomes(table: pd.DataFrame, baseline: object) -> Any:
         tau2 = pm.InverseGamma(f"tau2_{name}_0", 3, 1, shape=(n, 1))
         mean = pm.Normal(f"mu_{name}", top, tau2**0.5, shape=shape)
         variance = pm.InverseGamma(f"sigma2_{name}", 3, 1, shape=shape)
-        return pm.Normal(name, mean[:, group], variance[:, group] ** 0.5)
+        mean, sd = mean[:, group], variance[:, group] ** 0.5
+        if centred:
+            return pm.Normal(name, mean, sd)
+        standard = pm.Normal(f"standard_{name}", shape=(n, len(group)))
+        return pm.Deterministic(name, mean + sd * standard)
 
     with pm.Model() as model:
         gamma, theta = hierarchy("gamma", 1), hierarchy("theta", len(arms) - 1)
@@ -141,7 +144,6 @@ def sample(
         draws = np.dstack(
             [trace["posterior"][name].values.reshape(4, n_draws, -1) for name in names]
         )
-        best = max(
-            best, (worst_ess(draws) / (seconds * kept / (kept + tuning)), draws), key=lambda b: b[0]
-        )
+        efficiency = worst_ess(draws) / (seconds * kept / (kept + tuning))
+        best = max(best, (efficiency, draws), key=lambda run: run[0])
     return best
