@@ -16,7 +16,8 @@ _EARLIEST, _LATEST = np.array(["1850-01-01", "2200-01-01"], dtype="M8[D]").astyp
 
 _MISSING = ["", "na", "n a", "nan", "nat", "null", "none"]
 _CLEAR_FORMATS = ["%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%Y %b %d"]
-_TIME = r"[t\s:]\s*\d{1,2}:\d{2}.*$"
+# With \s, pandas would match this in Python, which is slow for millions of distinct times.
+_TIME = "[t: \t\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}] *[0-9]{1,2}:[0-9]{2}.*"
 _SPELLING_RULES = {
     r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*": "",
     r"^(\d{4})(\d{2})(\d{2})(\.0)?$": r"\1 \2 \3",

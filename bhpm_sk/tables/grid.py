@@ -79,8 +79,7 @@ def _count_standard_headers(row: list[str]) -> int:
 
 def take_header(cells: pd.DataFrame) -> pd.DataFrame:
     """Find the header in a grid of text, and return the rows below it under its names."""
-    cells = pd.DataFrame({i: cells[column].str.strip() for i, column in enumerate(cells)})
-    cells = cells.apply(lambda column: column.str.replace(f"^'({FORMULA})", r"\1", regex=True))
+    cells = pd.DataFrame({i: _unguarded(cells[name].str.strip()) for i, name in enumerate(cells)})
     filled = (cells != "").to_numpy(dtype=bool)
     has_content = filled.any(axis=1)
     cells, filled = cells[has_content], filled[has_content]
@@ -108,6 +107,12 @@ def take_header(cells: pd.DataFrame) -> pd.DataFrame:
     # Files joined end to end repeat their header.
     body = body[(body != cells.iloc[position]).any(axis="columns")]
     return body[named].set_axis([names[i] for i in named], axis="columns")
+
+
+def _unguarded(text: pd.Series) -> pd.Series:
+    if not text.str.startswith("'").any():  # pandas would match the pattern cell by cell
+        return text
+    return text.str.replace(f"^'({FORMULA})", r"\1", regex=True)
 
 
 def _header_position(cells: pd.DataFrame, filled: np.ndarray) -> int:
