@@ -37,9 +37,11 @@ def assert_agreement(table, reference_file, variant, n_sweeps, **parameters):
     assert np.sqrt(np.mean(z**2)) < 1.35
     assert z.abs().max() < 5, z.abs().idxmax()
     assert np.abs(np.log(ours["sd"] / theirs["sd"])).median() < 0.015
+    # The reference's error in pi is shared by all its probabilities, and does not average out.
+    shared = np.nan_to_num(theirs["mcse"][theirs["variable"] == "pi"].mean())
     for name in ("p_increase", "p_null"):
         assert not (ours[name] - theirs[name]).abs().max() > 0.04
-        assert not abs((ours[name] - theirs[name]).mean()) > 0.003
+        assert not abs((ours[name] - theirs[name]).mean()) > max(0.003, 3 * shared)
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
