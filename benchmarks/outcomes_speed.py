@@ -14,7 +14,6 @@ import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from importlib.util import find_spec
-from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -31,7 +30,7 @@ TABLES = {
     "multi": ("bhpm/bhpm.multi.treatments.txt", 1, 8_000),
     "cdisc": ("cdisc_pilot/table.csv", "Placebo", 16_000),
 }
-N_CHAINS = 4
+N_CHAINS, SEEDS = 4, (1, 2, 3)
 R_HEADERS = {
     "cluster": "Cluster",
     "outcome_group": "Outcome.Grp",
@@ -107,17 +106,16 @@ def our_efficiencies(name: str, point_mass: bool) -> dict[str, float]:
     """
     path, baseline, kept = TABLES[name]
     table, builds = read_table(reference_data() / path), available_instruction_sets()
-    model = BayesianHierarchicalPoisson.published(
-        baseline=baseline, point_mass=point_mass, n_chains=N_CHAINS, n_draws=kept, n_warmup=500
-    )
-    ess, seconds = [], {build: [] for build in builds}
-    for build, seed in product(builds, (1, 2, 3)):
-        fit = clone(model).set_params(instruction_set=build, random_state=seed, n_jobs=1).fit(table)
-        seconds[build].append(fit.diagnostics_.cpu_seconds * kept / (kept + 500))
-        if build == builds[0]:
-            ess.append(worst_ess(fit._posterior.draws))
-        del fit  # so that the next can have its memory
-    return {build: np.median(ess) / np.median(own) for build, own in seconds.items()}
+    size = {"n_chains": N_CHAINS, "n_draws": kept, "n_warmup": 500, "n_jobs": 1}
+    model = BayesianHierarchicalPoisson.published(baseline=baseline, point_mass=point_mass, **size)
+
+    def fit(build: str, seed: int) -> BayesianHierarchicalPoisson:
+        return clone(model).set_params(instruction_set=build, random_state=seed).fit(table)
+
+    # Timed back to back: a virtual machine can take seconds to hand back memory that lay idle.
+    seconds = {b: np.median([fit(b, s).diagnostics_.cpu_seconds for s in SEEDS]) for b in builds}
+    ess = np.median([worst_ess(fit(builds[0], seed)._posterior.draws) for seed in SEEDS])
+    return {build: ess / (own * kept / (kept + 500)) for build, own in seconds.items()}
 
 
 def our_job(name: str) -> tuple[float, float]:
