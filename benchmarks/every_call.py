@@ -172,12 +172,10 @@ def one_fit(n_cells: int, n_jobs: int) -> dict[str, Any]:
     """Return the cost of a default fit, which at a million cells is cut short."""
     limit = {"max_sweeps": 256, "n_warmup": 50} if n_cells >= 10**6 else {}
     model = BayesianHierarchicalPoisson(random_state=0, n_jobs=n_jobs, **limit)
+    fit, repeats = partial(model.fit, outcomes(n_cells)), 5 if n_cells <= 10**4 else 1
     with warnings.catch_warnings(action="ignore"):
-        row = {
-            "cells": n_cells,
-            "threads": n_jobs,
-            "seconds": seconds(partial(model.fit, outcomes(n_cells))),
-        }
+        taken = np.median([seconds(fit) for _ in range(repeats)])
+    row = {"cells": n_cells, "threads": n_jobs, "seconds": taken}
     ran = model.diagnostics_
     per_cell = 1e9 * ran.cpu_seconds / (ran.n_chains * (ran.n_warmup + ran.n_sweeps) * n_cells)
     return row | {

@@ -8,6 +8,7 @@ table, fitting with default settings, and getting diagnostics, summary and proba
 """
 
 import argparse
+import gc
 import shutil
 import subprocess
 import tempfile
@@ -121,6 +122,7 @@ def our_efficiencies(name: str, point_mass: bool) -> dict[str, float]:
 def our_job(name: str) -> tuple[float, float]:
     """Return the seconds and megabytes of the default job."""
     path, baseline, _ = TABLES[name]
+    gc.collect()  # of what the imports left, as R's system.time does
     start = time.perf_counter()
     table = read_table(reference_data() / path)
     model = BayesianHierarchicalPoisson(baseline=baseline, random_state=1).fit(table)
