@@ -16,7 +16,7 @@ from bhpm_sk.mcmc import classical, draw_statistics, export
 from bhpm_sk.mcmc.driver import Diagnostics
 from bhpm_sk.mcmc.posterior import Posterior
 from bhpm_sk.parameters import Seed, check_choice, check_integer, check_size, seed_sequence
-from bhpm_sk.predictive import Rows, poisson_log_pmf
+from bhpm_sk.predictive import Rows, log_sum_exp, poisson_log_pmf
 from bhpm_sk.tables import validation
 from bhpm_sk.tables.frames import Table, is_table
 from bhpm_sk.tables.labels import alike, sum_by
@@ -203,9 +203,7 @@ class CountEstimator(RegressorMixin, BaseEstimator, ABC):
         def fill(some: slice) -> None:
             own = first[some]
             log_pmf = rows.predictive_log_likelihood(selected[own], counts[own], exposure[own])
-            peak = log_pmf.max(axis=1)
-            log_pmf -= peak[:, None]
-            result[some] = peak + np.log(np.exp(log_pmf, out=log_pmf).mean(axis=1))
+            result[some] = log_sum_exp(log_pmf.T) - np.log(rows.n_samples)
 
         map_chunks(fill, len(first), rows.n_samples, self.n_jobs)
         return result[copies]

@@ -21,6 +21,13 @@ def poisson_log_pmf(counts: ArrayLike, mean: ArrayLike) -> NDArray[np.float64]:
     return np.asarray(xlogy(counts, mean) - mean - gammaln(counts + 1))
 
 
+def log_sum_exp(values: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Return SciPy's logsumexp over the first axis, faster and spoiling `values`."""
+    peak = values.max(axis=0)
+    values -= peak
+    return peak + np.log(np.exp(values, out=values).sum(axis=0))
+
+
 @dataclass(frozen=True)
 class CountLaw:
     """The distribution of each row's count under each posterior sample.

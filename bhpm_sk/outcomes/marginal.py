@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from scipy.special import expit
 
 from bhpm_sk.mcmc.population import Draws
-from bhpm_sk.predictive import CountLaw
+from bhpm_sk.predictive import CountLaw, log_sum_exp
 
 _NODES_PER_PEAK = 8
 
@@ -58,8 +58,8 @@ class OwnPriors(NamedTuple):
                 off = slab.log_pmf(np.full(len(gamma), count), self.variance[arm][None])
                 by_arm[-1] = _mix(self.pi[arm], by_arm[-1], off)
         joint = log_weight[:, None] - (gamma[:, None] - mean) ** 2 / (2 * variance) + sum(by_arm)
-        without = np.array([_log_sum(joint - own) for own in by_arm])
-        return _log_sum(joint) - without
+        without = np.array([log_sum_exp(joint - own) for own in by_arm])
+        return log_sum_exp(joint) - without
 
 
 def _mix(pi: Draws, on: Draws, off: Draws) -> Draws:
@@ -71,13 +71,6 @@ def _mix(pi: Draws, on: Draws, off: Draws) -> Draws:
     mixed += np.maximum(1 - pi, 1e-300)
     mixed = np.log(mixed, out=mixed) + np.maximum(off, on - 600)
     return mixed if pi.all() else np.where(pi == 0, off, mixed)
-
-
-def _log_sum(values: Draws) -> Draws:
-    """Return SciPy's logsumexp over the first axis, faster and spoiling `values`."""
-    peak = values.max(axis=0)
-    values -= peak
-    return peak + np.log(np.exp(values, out=values).sum(axis=0))
 
 
 def _nodes(centres: Draws, scales: Draws) -> tuple[NDArray[np.float64], NDArray[np.float64]]:

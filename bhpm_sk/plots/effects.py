@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bhpm_sk.outcomes.effects import direction_of, evidence_of
+from bhpm_sk.outcomes.effects import DEFAULT_THRESHOLD, direction_of, evidence_of
 from bhpm_sk.plots import style
 from bhpm_sk.plots.style import MARKS, Axes
 
@@ -29,7 +29,11 @@ def _legend(ax: Axes) -> None:
 
 
 def forest(
-    effects: Any, *, ax: "Axes | None" = None, max_rows: int = 30, threshold: float = 0.95
+    effects: Any,
+    *,
+    ax: "Axes | None" = None,
+    max_rows: int = 30,
+    threshold: float = DEFAULT_THRESHOLD,
 ) -> Axes:
     """Plot rate ratios and their 95% intervals, by outcome group.
 
@@ -78,7 +82,9 @@ def forest(
     return ax
 
 
-def volcano(effects: Any, *, ax: "Axes | None" = None, threshold: float = 0.95) -> Axes:
+def volcano(
+    effects: Any, *, ax: "Axes | None" = None, threshold: float = DEFAULT_THRESHOLD
+) -> Axes:
     """Plot every effect's evidence against its size.
 
     Parameters
