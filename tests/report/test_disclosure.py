@@ -8,8 +8,9 @@ import pandas as pd
 import pytest
 import xarray as xr
 from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 import bhpm_sk
 from bhpm_sk.datasets import simulate_cohort, simulate_hospitals, simulate_outcomes
@@ -133,3 +134,11 @@ def test_a_pipelines_report_says_what_was_left_out_and_repeats_from_its_seed():
             bayesianhierarchicalpoisson__random_state=results.settings["random_state"]
         ).fit(records)
     pd.testing.assert_frame_equal(last.effects_, before)
+
+
+def test_a_search_hides_no_transformer_from_min_count():
+    table = simulate_hospitals(n_hospitals=12, random_state=0)[["hospital", "exposure", "count"]]
+    pipeline = make_pipeline(FunctionTransformer(), bhpm_sk.GammaPoissonShrinkage(unit="hospital"))
+    search = GridSearchCV(pipeline, {"gammapoissonshrinkage__shape": [1]}, cv=2).fit(table)
+    with pytest.raises(ValueError, match="cannot see through transformers"):
+        export(search, table, min_count=5)
