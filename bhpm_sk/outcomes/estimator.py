@@ -271,10 +271,11 @@ class BayesianHierarchicalPoisson(ChainEstimator):
         posterior, diagnostics = driver.sample(start_chain, layout, settings, seed)
         tabulate = partial(effects.tabulate_effects, cells, posterior, n_jobs=self.n_jobs)
         by_cell, overall = tabulate("theta"), tabulate("phi") if model.overall else None
+        accepted = acceptance_rates(model, layout, chains)
 
         # Nothing is set until nothing can fail, so there are no half-fitted estimators.
         self.effects_, self._overall_effects = by_cell, overall
-        self._acceptance_rates = acceptance_rates(model, layout, chains)
+        self._acceptance_rates = accepted
         self._roles, self._cells, self._model, self.baseline_ = roles, cells, model, cells.baseline
         self._note_run(posterior, diagnostics, seed)
         self._note_training_data(frame.columns, cells.count.sum(), cells.exposure.sum())

@@ -99,7 +99,9 @@ def _effects(tables: Tables) -> Iterator[str | _Figure]:
     yield "<h2>Plots</h2>"
     if len(tables.get("overall_effects", ())):
         yield _Figure(plots.forest, tables["overall_effects"], "Overall effects, across clusters.")
-    caption = "Rate ratios against the baseline. An interval ends at 1 if no effect is plausible."
+    caption = (
+        "Rate ratios against the baseline. An interval ends at 1 where no effect is plausible."
+    )
     yield _Figure(plots.forest, effects, caption)
     yield _Figure(plots.volcano, effects, "Every comparison.", 3.8)
     if effects["cluster"].nunique() > 1:
